@@ -1,0 +1,1 @@
+"""What a trained map shows: arrays in, arrays out."""

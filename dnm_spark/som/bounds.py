@@ -1,0 +1,113 @@
+"""How far a row is from a tile's sixteen children, for each kind of distance.
+
+These float32 figures decide only what a search may skip. `exact` is the float64 distance that
+decides which neuron wins. All are squared, except Manhattan's.
+"""
+
+import numpy as np
+
+from dnm_spark.som import lanes
+from dnm_spark.som.compiled import step
+from dnm_spark.som.lanes import WIDTH, larger, load, splat, spread
+from dnm_spark.som.tiles import DISC_EXTENTS, rounding
+
+PLAIN = 0  # Euclidean over every feature; the only kind that discs can bound
+SCALED = 1  # Euclidean with a factor per feature: 0 where missing, 1 / error where measured
+MANHATTAN = 2
+ANGLE = 3  # 2 - 2 cos, over the features present, for a row of unit length
+
+
+@step
+def to_points(points: np.ndarray, tile: int, rows: np.ndarray, row: int) -> object:
+    n = rows.shape[1]
+    at, x = tile * n * WIDTH, row * n
+    a = b = c = d = splat(0)
+    # Four sums in turn, because each addition has to wait for the one before it.
+    for j in range(0, n - 3, 4):
+        p = load(points, at + j * WIDTH) - spread(rows, x + j)
+        q = load(points, at + (j + 1) * WIDTH) - spread(rows, x + j + 1)
+        r = load(points, at + (j + 2) * WIDTH) - spread(rows, x + j + 2)
+        s = load(points, at + (j + 3) * WIDTH) - spread(rows, x + j + 3)
+        a, b, c, d = a + p * p, b + q * q, c + r * r, d + s * s
+    for j in range(n & ~3, n):
+        p = load(points, at + j * WIDTH) - spread(rows, x + j)
+        a = a + p * p
+    return (a + b) + (c + d)
+
+
+@step
+def to_discs(
+    centres: np.ndarray, tile: int, discs: np.ndarray, group: int, rows: np.ndarray, row: int
+) -> object:
+    n = rows.shape[1]
+    at = group * (2 * n + DISC_EXTENTS) * WIDTH
+    square = u = v = zero = splat(0)
+    for j in range(n):
+        offset = spread(rows, row * n + j) - load(centres, (tile * n + j) * WIDTH)
+        square = square + offset * offset
+        u = u + offset * load(discs, at + j * WIDTH)
+        v = v + offset * load(discs, at + (n + j) * WIDTH)
+    at += 2 * n * WIDTH
+    slack = square * splat(rounding(n))
+    height = lanes.root(larger(square - slack - u * u - v * v, zero))
+    above = larger(height - load(discs, at + 4 * WIDTH), zero)
+    beside_u = _outside(u, load(discs, at), load(discs, at + WIDTH))
+    beside_v = _outside(v, load(discs, at + 2 * WIDTH), load(discs, at + 3 * WIDTH))
+    return beside_u * beside_u + beside_v * beside_v - slack + above * above
+
+
+@step
+def to_boxes(
+    kind: int,
+    boxes: np.ndarray,
+    at: int,
+    span: int,
+    rows: np.ndarray,
+    factors: np.ndarray,
+    row: int,
+) -> object:
+    """Boxes have their low corners at `at` and high corners `span` further on; points have 0."""
+    n = rows.shape[1]
+    result = norm = zero = splat(0)
+    for j in range(n):
+        x, factor = spread(rows, row * n + j), spread(factors, row * n + j)
+        low, high = load(boxes, at + j * WIDTH), load(boxes, at + span + j * WIDTH)
+        if kind == MANHATTAN:
+            result = result + _outside(x, low, high) * factor
+        elif kind == SCALED:
+            gap = _outside(x, low, high) * factor
+            result = result + gap * gap
+        else:
+            gap = _outside(zero, low, high) * factor
+            result, norm = result + larger(x * low, x * high), norm + gap * gap
+    if kind == ANGLE:
+        return splat(2) - splat(2) * larger(result, zero) / lanes.root(norm)
+    return result
+
+
+@step
+def _outside(x, low, high):  # type: ignore[no-untyped-def]
+    return larger(larger(low - x, x - high), splat(0))
+
+
+@step
+def exact(
+    kind: int, values: np.ndarray, errors: np.ndarray, row: int, neurons: np.ndarray, neuron: int
+) -> float:
+    result = dot = norm = 0.0
+    for j in range(values.shape[1]):
+        x, w = np.float64(values[row, j]), np.float64(neurons[neuron, j])
+        if kind == PLAIN:
+            result += (x - w) * (x - w)
+        elif np.isnan(x):
+            continue
+        elif kind == MANHATTAN:
+            result += abs(x - w)
+        elif kind == SCALED:
+            gap = (x - w) / errors[row, j] if len(errors) else x - w
+            result += gap * gap
+        else:
+            dot, norm = dot + x * w, norm + w * w
+    if kind == ANGLE:
+        return max(2 - 2 * dot / np.sqrt(norm), 0.0) if norm > 0 else 2.0
+    return result

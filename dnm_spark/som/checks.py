@@ -1,0 +1,75 @@
+"""From the arrays that users bring to rows that the map can take."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dnm_spark.errors import DnmError
+from dnm_spark.som.rows import Rows
+from dnm_spark.som.search import Metric, unit_length
+
+#: Squares of anything larger would overflow.
+LARGEST_VALUE = 1e100
+
+
+def checked_rows(
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    errors: np.ndarray | None,
+    metric: Metric,
+    names: Sequence[str] | None = None,
+) -> Rows:
+    """Refuse what cannot be mapped, naming the column. An unknown error makes its value missing."""
+
+    def refuse(bad: np.ndarray, source: np.ndarray, problem: str) -> None:
+        if bad.any():
+            row, column = np.argwhere(bad)[0]
+            name = (
+                f"Column {column} (counting from 0)"
+                if names is None
+                else f"Column '{names[column]}'"
+            )
+            raise DnmError(f"{name} {problem.format(source[row, column])}.")
+
+    extremes = (
+        np.fmin.reduce(values, axis=None, initial=0),
+        np.fmax.reduce(values, axis=None, initial=0),
+    )
+    if max(-float(extremes[0]), float(extremes[1])) > LARGEST_VALUE:
+        too_large = np.abs(values, dtype=np.float64) > LARGEST_VALUE
+        refuse(
+            too_large, values, "holds {}, which is too large to map; use NaN for a missing value"
+        )
+    if weights is not None:
+        weights = checked_weights(weights, len(values))
+    if errors is not None:
+        if metric != "euclidean":
+            raise DnmError(f"Measurement errors need the euclidean metric, not {metric}.")
+        errors = np.ascontiguousarray(errors, values.dtype)
+        if errors.shape != values.shape:
+            raise DnmError(
+                f"errors must have the data's shape, {values.shape}, not {errors.shape}."
+            )
+        refuse(
+            (errors <= 0) & ~np.isnan(values), errors, "has an error of {}; errors must be positive"
+        )
+        if not np.isfinite(errors).all():
+            values = np.where(np.isfinite(errors), values, np.nan)
+    return Rows(values, weights, errors)
+
+
+def checked_weights(weights: np.ndarray, n_rows: int) -> np.ndarray:
+    weights = np.ascontiguousarray(weights, np.float64)
+    if weights.shape != (n_rows,):
+        raise DnmError(f"Weights must have shape ({n_rows},), one per row, not {weights.shape}.")
+    bad = ~((weights >= 0) & (weights <= LARGEST_VALUE))
+    if bad.any():
+        raise DnmError(f"Weights must be finite and not negative, but one is {weights[bad][0]}.")
+    return weights
+
+
+def for_training(rows: Rows, metric: Metric) -> Rows:
+    """Under the cosine metric only directions count, so neurons are means of unit vectors."""
+    if metric != "cosine":
+        return rows
+    return rows._replace(values=unit_length(rows.values).astype(rows.values.dtype, copy=False))

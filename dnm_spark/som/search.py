@@ -1,0 +1,140 @@
+"""Each row's best-matching unit (BMU): the answer of an exhaustive float64 search, found fast."""
+
+import threading
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dnm_spark.som import bounds, descent
+from dnm_spark.som.compiled import in_parallel, kernel, read_only
+from dnm_spark.som.lattice import Lattice
+from dnm_spark.som.tiles import Tiles
+
+Metric = Literal["euclidean", "cosine", "manhattan"]
+
+#: The neuron of a row that has no features to be placed by.
+NO_NEURON = -1
+
+_ROWS_SORTED_TOGETHER = 1 << 19
+
+
+class Matches(NamedTuple):
+    """Each row's nearest neurons and the distances to them; both (rows, count), nearest first."""
+
+    neurons: np.ndarray
+    distances: np.ndarray
+
+    def apart(self, lattice: Lattice) -> np.ndarray:
+        """Whether each row has two best units and they do not touch: a topographic error."""
+        best, second = self.neurons.T
+        return (second != NO_NEURON) & ~lattice.touch(best, second)
+
+
+class Search:
+    """Finds BMUs in one `codebook` of shape (rows, cols, features)."""
+
+    def __init__(
+        self, codebook: np.ndarray, metric: Metric = "euclidean", threads: int = 1
+    ) -> None:
+        self.metric, self.threads = metric, threads
+        self.n_neurons = codebook.shape[0] * codebook.shape[1]
+        self.batch_rows = threads * _ROWS_SORTED_TOGETHER
+        self._complete_kind = bounds.MANHATTAN if metric == "manhattan" else bounds.PLAIN
+        self._partial_kind = bounds.MANHATTAN if metric == "manhattan" else bounds.SCALED
+        if metric == "cosine":
+            # Between unit vectors, the squared Euclidean distance is 2 - 2 cos.
+            self._partial_kind = bounds.ANGLE
+            if not codebook.any(axis=-1).all():
+                self._complete_kind = bounds.ANGLE
+            codebook = np.nan_to_num(unit_length(codebook), copy=False)
+        self._building = threading.Lock()
+        self._tiles = Tiles(codebook, threads, shift=metric != "cosine")
+
+    def nearest(
+        self,
+        values: np.ndarray,
+        errors: np.ndarray | None = None,
+        count: Literal[1, 2] = 1,
+    ) -> Matches:
+        """The `count` nearest neurons of each row; the lowest neuron wins a tie.
+
+        NaN values are left out of a row's distances, and a row with nothing left gets `NO_NEURON`
+        at distance NaN. With `errors`, each difference is divided by its error.
+        """
+        values = read_only(unit_length(values) if self.metric == "cosine" else values)
+        errors = values[:0] if errors is None else read_only(errors, values.dtype)
+        best = np.full((len(values), count), NO_NEURON, np.int32)
+        distances = np.full(best.shape, np.nan)
+        complete_kind = self._partial_kind if len(errors) else self._complete_kind
+        self._regions(complete_kind)  # built now, while every thread is free to help
+
+        def search(start: int, stop: int) -> None:
+            for first in range(start, stop, _ROWS_SORTED_TOGETHER):
+                part = slice(first, min(first + _ROWS_SORTED_TOGETHER, stop))
+                self._fill(complete_kind, values[part], errors[part], best[part], distances[part])
+
+        in_parallel(search, len(values), self.threads, grain=max(8192 // values.shape[1], 64))
+        return Matches(best, distances)
+
+    def _fill(
+        self,
+        complete_kind: int,
+        values: np.ndarray,
+        errors: np.ndarray,
+        best: np.ndarray,
+        distances: np.ndarray,
+    ) -> None:
+        tiles, seeds = self._tiles, np.empty(len(values), np.int32)
+        kinds = complete_kind, self._partial_kind
+        for kind, rows in zip(kinds, _complete_and_partial(values), strict=True):
+            if len(rows):
+                query = descent.Query(
+                    *(kind, values, errors),
+                    *(tiles.neurons, tiles.origin, tiles.scale, tiles.centres, self._regions(kind)),
+                    *(tiles.live, seeds, best, distances),
+                )
+                descent.search(query, tiles.layout, descent.new_chunk(tiles), rows)
+        if self.metric == "euclidean":
+            np.sqrt(distances, out=distances)
+        elif self.metric == "cosine":
+            distances /= 2
+
+    def _regions(self, kind: int) -> np.ndarray:
+        with self._building:
+            return self._tiles.discs if kind == bounds.PLAIN else self._tiles.boxes
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """The vectors as float64, scaled over the features present; all NaN where there is no length."""
+    flat = read_only(vectors).reshape(-1, vectors.shape[-1])
+    return _unit_length(flat).reshape(vectors.shape)
+
+
+@kernel
+def _unit_length(vectors: np.ndarray) -> np.ndarray:
+    units = np.empty(vectors.shape)
+    for i in range(len(vectors)):
+        square = 0.0
+        for x in vectors[i]:
+            square += 0.0 if np.isnan(x) else np.float64(x) * x
+        length = np.sqrt(square) if square > 0 else np.nan
+        for j in range(vectors.shape[1]):
+            units[i, j] = vectors[i, j] / length
+    return units
+
+
+@kernel
+def _complete_and_partial(values: np.ndarray) -> tuple[np.ndarray, ...]:
+    rows = np.empty(len(values), np.int64)
+    complete, partial = 0, len(rows)
+    for row in range(len(values)):
+        missing = 0
+        for j in range(values.shape[1]):
+            missing += np.isnan(values[row, j])
+        if missing == 0:
+            rows[complete] = row
+            complete += 1
+        elif missing < values.shape[1]:
+            partial -= 1
+            rows[partial] = row
+    return rows[:complete], rows[partial:]
