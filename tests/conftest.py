@@ -2,7 +2,10 @@ from pathlib import Path
 
 import hypothesis
 import numpy as np
+import pandas as pd
 import pytest
+
+from dnm_spark.spark.session import own_session, spark_work
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
@@ -22,3 +25,27 @@ def real_tables():
     if not REAL_TABLES.is_dir():
         pytest.skip("the real tables are not in ../shared/data")
     return REAL_TABLES
+
+
+@pytest.fixture(scope="session")
+def spark():
+    with own_session("local[2]", None) as session:
+        session.conf.set("spark.sql.shuffle.partitions", "2")
+        yield session
+
+
+@pytest.fixture
+def work(spark):
+    """The session, with what a job keeps freed afterwards."""
+    with spark_work():
+        yield spark
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """Three classes in four features, sorted by class, under awkward column names."""
+    rng, kind = np.random.default_rng(1), np.repeat(np.arange(3), 400)
+    values = (8 * np.eye(4)[kind] + rng.normal(size=(1200, 4))) * [1, 100, 0.01, 1] + [0, 0, 0, 6e4]
+    frame = pd.DataFrame(values, columns=["mag.g", "mag/r", "mag i", "flux`z"])
+    frame.insert(0, "object id", 2**62 + np.arange(1200))
+    return frame.assign(**{"class": np.array(["star", "<b>galaxy</b>", "$qso_$"])[kind]})

@@ -23,7 +23,7 @@ def worth_regrouping(neurons: np.ndarray) -> bool:
 
 @kernel
 def regroup(neurons: np.ndarray, real: np.ndarray, heights: np.ndarray, leaves: np.ndarray) -> None:
-    """Fill `leaves` (n, 16). `real` masks their lanes; a tile of `heights[i]` starts at leaf `i`."""
+    """Fill `leaves` (n, 16), given their `real` lanes and how many tiles start at each."""
     firsts = np.zeros(len(leaves) + 1, np.int64)
     for leaf in range(len(leaves)):
         firsts[leaf + 1] = firsts[leaf]

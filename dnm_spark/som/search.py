@@ -105,7 +105,7 @@ class Search:
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
-    """The vectors as float64, scaled over the features present; all NaN where there is no length."""
+    """Float64 vectors of length 1 over the features present; all NaN where there is no length."""
     flat = read_only(vectors).reshape(-1, vectors.shape[-1])
     return _unit_length(flat).reshape(vectors.shape)
 

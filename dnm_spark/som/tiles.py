@@ -17,7 +17,7 @@ import numpy as np
 
 from dnm_spark.som import lanes, regroup
 from dnm_spark.som.compiled import in_parallel, kernel, read_only, step
-from dnm_spark.som.lanes import WIDTH, load, splat, spread, store
+from dnm_spark.som.lanes import WIDTH, load, splat, spread
 
 EPSILON = 2.0**-24
 DISC_EXTENTS = 5

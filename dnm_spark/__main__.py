@@ -1,0 +1,3 @@
+from dnm_spark.cli import main
+
+main()

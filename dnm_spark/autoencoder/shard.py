@@ -1,0 +1,65 @@
+"""One rank's rows, shuffled on local disk so that memory stays bounded."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+BUCKET_BYTES = 32 << 20
+VALIDATION_SHARE = 0.1
+MAX_VALIDATION_ROWS = 16_384
+
+
+class Shard:
+    """Deals rows at random into files that each fit in memory, and reads those back shuffled.
+
+    That is a uniform shuffle whatever order the rows came in. `blocks` are float32 (n, width).
+    """
+
+    def __init__(
+        self,
+        blocks: Iterable[np.ndarray],
+        width: int,
+        expected_rows: int,
+        folder: Path,
+        random: np.random.Generator,
+    ) -> None:
+        self._width, self._random = width, random
+        count = max(math.ceil(4 * width * expected_rows / BUCKET_BYTES), 1)
+        self._buckets = [folder / str(number) for number in range(count)]
+        for bucket in self._buckets:
+            bucket.touch()
+        total = 0
+        for block in blocks:
+            sizes = random.multinomial(len(block), np.full(count, 1 / count))
+            parts = np.split(random.permutation(block), np.cumsum(sizes)[:-1])
+            for bucket, part in zip(self._buckets, parts, strict=True):
+                with bucket.open("ab") as file:
+                    file.write(part.data)
+            total += len(block)
+
+        first = self._read(self._buckets[0])
+        held = min(int(VALIDATION_SHARE * total), MAX_VALIDATION_ROWS, len(first) // 2)
+        self.validation = first[:held].copy()
+        first[held:].tofile(self._buckets[0])
+        self.n_rows = total - held
+
+    def chunks(self, size: int) -> Iterator[np.ndarray]:
+        """Training rows without end, `size` at a time, pass after pass; zeros if there are none."""
+        held = np.zeros((0 if self.n_rows else size, self._width), np.float32)
+        while not self.n_rows:
+            yield held
+        while True:
+            for number in self._random.permutation(len(self._buckets)):
+                rows = self._read(self._buckets[number])
+                if self.n_rows < size // 8:  # spares a tiny shard hundreds of reads per chunk
+                    rows = self._random.permutation(np.tile(rows, (size // self.n_rows, 1)))
+                held = np.concatenate([held, rows])
+                while len(held) >= size:
+                    yield held[:size]
+                    held = held[size:]
+
+    def _read(self, bucket: Path) -> np.ndarray:
+        rows = np.fromfile(bucket, np.float32).reshape(-1, self._width)
+        return rows.take(self._random.permutation(len(rows)), axis=0)

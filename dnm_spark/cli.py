@@ -1,0 +1,180 @@
+"""The `dnm` command. Each subcommand imports what it needs, so that --help is quick."""
+
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from pydantic.fields import FieldInfo
+
+from dnm_spark import horovod_build
+from dnm_spark.errors import DnmError
+from dnm_spark.settings import Settings, read_config
+
+Command = Callable[..., None]
+
+_PATH = click.Path(path_type=Path)
+
+
+def flag(name: str, field: FieldInfo) -> str:
+    """How a setting is typed, such as `--map ROWSxCOLS`."""
+    if get_origin(field.annotation) is Literal:
+        value = "|".join(get_args(field.annotation))
+    else:
+        value = field.json_schema_extra["value"]  # type: ignore[index,assignment]
+    return f"--{name.replace('_', '-')} {value}".strip()
+
+
+def meaning(field: FieldInfo) -> str:
+    if (not field.default and field.default != 0) or field.default is False:
+        return str(field.description)
+    shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+    return f"{field.description} Default: {shown}."
+
+
+def _setting_options(command: Command) -> Command:
+    for name, field in reversed(Settings.model_fields.items()):
+        option, _, value = flag(name, field).partition(" ")
+        names = option if value else f"{option}/--no-{option[2:]}"
+        command = click.option(names, default=None, metavar=value, help=meaning(field))(command)
+    words = "Settings as TOML; the keys are these flags' names, and flags win."
+    return click.option("--config", type=_PATH, metavar="FILE.toml", help=words)(command)
+
+
+def _job_options(command: Command) -> Command:
+    for option in (
+        click.option("--quiet", is_flag=True, help="Show no progress."),
+        click.option(
+            "--overwrite", is_flag=True, help="Replace earlier results, once the new are whole."
+        ),
+        click.option("--remote", metavar="URL", help="A Spark Connect server."),
+        click.option(
+            "--master", metavar="URL", help="Default: spark-submit's, or all local cores."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def _split(given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The settings and the job's options among a command's flags."""
+    config = given.pop("config", None)
+    flags = {name: given.pop(name, None) for name in Settings.model_fields}
+    settings = read_config(config) if config else {}
+    settings |= {name: value for name, value in flags.items() if value is not None}
+
+    from dnm_spark.pipeline import Options
+
+    return settings, Options(**given)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="dnm-spark")
+def dnm() -> None:
+    """Deep neural maps: a table -> an autoencoder -> a self-organizing map, on Spark."""
+
+
+@dnm.command()
+@click.option("--out", type=_PATH, metavar="RUN", help="Default: a new folder, dnm-demo.")
+@_job_options
+def demo(out: Path | None, **given: Any) -> None:
+    """Map 1,797 handwritten digits on an embedded Spark."""
+    from dnm_spark import pipeline
+    from dnm_spark.demo import SETTINGS, write_digits
+
+    options, number = _split(given)[1], 1
+    while out is None:
+        free = Path("dnm-demo" if number == 1 else f"dnm-demo-{number}")
+        out, number = free if options.overwrite or not free.exists() else None, number + 1
+    with tempfile.TemporaryDirectory() as folder:
+        _show(pipeline.fit(write_digits(Path(folder)), out, SETTINGS, options), out)
+
+
+@dnm.command()
+@click.argument("table", metavar="INPUT")
+@click.option("--out", required=True, metavar="RUN", help="The run folder to write.")
+@_setting_options
+@click.option(
+    "--start-from", metavar="RUN", help="Train that run's map further, or grow it to --map."
+)
+@_job_options
+def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
+    """Train a map of INPUT: Parquet or CSV, a file or a folder."""
+    from dnm_spark import pipeline
+
+    _show(pipeline.fit(table, out, *_split(given), start_from), Path(out))
+
+
+@dnm.command()
+@click.argument("name", type=click.Choice(["prepare", "autoencoder", "encode", "map"]))
+@click.argument("table", metavar="[INPUT]", required=False)
+@click.option("--out", required=True, metavar="RUN", help="The run folder to add to.")
+@_setting_options
+@_job_options
+def stage(name: str, table: str | None, out: str, **given: Any) -> None:
+    """Run one stage of fit. The map stage needs no INPUT."""
+    from dnm_spark import pipeline
+
+    metrics = pipeline.run_stage(name, table, out, *_split(given))
+    if name == "map":
+        _show(metrics, Path(out))
+
+
+@dnm.command()
+@click.argument("run")
+@click.argument("table", metavar="INPUT")
+@click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
+@_job_options
+def assign(run: str, table: str, out: str, **given: Any) -> None:
+    """Place the rows of INPUT on the map in RUN."""
+    from dnm_spark import pipeline
+
+    counts = pipeline.assign(run, table, out, _split(given)[1])
+    unplaced = counts["unplaced_rows"]
+    note = f"; {unplaced:,} have no features, and so no neuron" if unplaced else ""
+    click.echo(f"Wrote {counts['rows']:,} rows to {out}{note}.")
+
+
+@dnm.command()
+@click.argument("run")
+def report(run: str) -> None:
+    """Draw the figures and report.html of RUN again."""
+    from dnm_spark import pipeline
+
+    click.echo(f"Open {pipeline.report(run)}")
+
+
+@dnm.command()
+def install_horovod() -> None:
+    """Build Horovod for this environment, which --workers above 1 needs."""
+    click.echo("Compiling Horovod; this takes a few minutes.", err=True)
+    horovod_build.install_horovod()
+    click.echo("Horovod is installed.", err=True)
+
+
+def _show(metrics: Mapping[str, Any], out: Path) -> None:
+    from dnm_spark.report.summary import summary
+
+    click.echo()
+    for name, words in summary(metrics).items():
+        click.echo(f"{name:19} {words}")
+    click.echo(
+        f"\nOpen {out / 'report.html'} to see the map. The rows are in {out / 'assignments'}."
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # Schedulers stop a job with SIGTERM; leaving by an exception removes its half-built folder.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        dnm(arguments, prog_name="dnm", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except (click.ClickException, DnmError, OSError) as error:
+        words = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        sys.exit("dnm: " + " ".join(words.split()))
+    except click.Abort:
+        sys.exit(130)

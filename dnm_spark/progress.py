@@ -1,0 +1,83 @@
+"""What a person sees while a job runs: a live bar on a terminal, and plain lines in a log."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+#: Called with (steps done, steps at most, what to say).
+Advance = Callable[[int, int, str], None]
+
+_SECONDS_BETWEEN_LOG_LINES = 5
+
+
+class Reporter:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
+        self._seconds: dict[str, float] = {}
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def take_seconds(self) -> dict[str, float]:
+        """How long each stage took since the last call."""
+        taken, self._seconds = self._seconds, {}
+        return taken
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Advance]:
+        columns = SpinnerColumn(), TextColumn(f"{name:12}"), BarColumn(), TimeElapsedColumn()
+        live = self._console.is_terminal or self._console.is_jupyter
+        bar = Progress(
+            *columns,
+            TextColumn("{task.description}"),
+            console=self._console,
+            transient=True,
+            disable=not live,
+        )
+        task, start = bar.add_task("", total=None), time.perf_counter()
+        last_line, last_words = -float("inf"), ""
+
+        def advance(done: int, most: int, words: str) -> None:
+            nonlocal last_line, last_words
+            bar.update(task, completed=done, total=most, description=words)
+            if not live and time.perf_counter() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+                self.say(f"{name:12} ...      {words}")
+                last_line = time.perf_counter()
+            last_words = words
+
+        with bar if live else nullcontext():
+            yield advance
+        self._seconds[name] = round(time.perf_counter() - start, 2)
+        self.say(f"{name:12} {self._seconds[name]:6.1f} s {last_words}".rstrip())
+
+
+@contextmanager
+def following(path: Path, hear: Callable[[str], None]) -> Iterator[None]:
+    """Pass on each line that another process appends to `path`, which is removed afterwards."""
+    path.touch()
+    finished = threading.Event()
+
+    def follow() -> None:
+        heard, last = 0, False
+        while not last:
+            last = finished.wait(0.2)
+            lines = path.read_text().split("\n")[:-1]
+            for line in lines[heard:]:
+                hear(line)
+            heard = len(lines)
+
+    thread = threading.Thread(target=follow)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+        path.unlink()

@@ -1,0 +1,41 @@
+"""A run's metrics in plain words."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
+    rows, cols = metrics["map"]
+    lines = {
+        "Rows": f"{metrics['rows']:,}, with {metrics['features']:,} features",
+        "Map": f"{rows}x{cols} neurons in {metrics['latent']:,} dimensions",
+        "Clusters": f"{metrics['n_clusters']:,}",
+        "Quantization error": f"{metrics['quantization_error']:.4g} "
+        "(mean distance from a row to its neuron)",
+        "Topographic error": f"{metrics['topographic_error']:.3f} "
+        "(share of rows whose two nearest neurons do not touch)",
+    }
+    if "homogeneity" in metrics:
+        lines["Homogeneity"] = (
+            f"{metrics['homogeneity']:.3f} (share of rows with their cluster's commonest label)"
+        )
+    if metrics["missing_values"]:
+        lines["Missing values"] = f"{metrics['missing_values']:,}"
+    if metrics["unplaced_rows"]:
+        lines["Unplaced rows"] = (
+            f"{metrics['unplaced_rows']:,} (nothing to place them by; their neuron is null)"
+        )
+    if metrics["empty_features"]:
+        lines["Left out as empty"] = _some(metrics["empty_features"])
+    if metrics["unused_columns"]:
+        lines["Columns not used"] = _some(metrics["unused_columns"])
+    lines["Columns carried"] = ", ".join(
+        f"{name} ({part})" for part, name in metrics["carried_columns"].items()
+    )
+    return lines
+
+
+def _some(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (
+        f" and {len(names) - most:,} more" if len(names) > most else ""
+    )

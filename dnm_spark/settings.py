@@ -1,0 +1,148 @@
+"""Every setting, once. Flags, TOML keys and docs/settings.md all follow from `Settings`."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from dnm_spark.errors import DnmError
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+def _sides(value: Any) -> Any:
+    if isinstance(value, str):
+        if not re.fullmatch(r"\s*\d+(\s*[xX\u00d7]\s*\d+)+\s*", value):
+            raise ValueError("write it as ROWSxCOLS, such as 300x200")
+        return re.findall(r"\d+", value)
+    return value
+
+
+Names = Annotated[list[str], BeforeValidator(_split)]
+Counts = Annotated[list[PositiveInt], BeforeValidator(_split)]
+Widths = Annotated[list[PositiveFloat], BeforeValidator(_split)]
+Shape = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_sides)]
+
+
+def _setting(default: Any, description: str, value: str = "") -> Any:
+    return Field(default, description=description, json_schema_extra={"value": value})
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class TableSettings(_Group):
+    features: Names = _setting(
+        [], "Feature columns, by name or pattern. Default: every other numeric column.", "a,b,mag_*"
+    )
+    exclude: Names = _setting([], "Columns to leave out, by name or pattern.", "a,b")
+    id: str | None = _setting(
+        None, "Column that identifies a row. Default: row_id, its position from 0.", "COL"
+    )
+    label: str | None = _setting(None, "Class column. It is never used in training.", "COL")
+    weight: str | None = _setting(None, "Column of row weights.", "COL")
+    errors: Names = _setting(
+        [],
+        "Measurement errors, one per feature and in their order, for chi-square distances. "
+        "Needs the autoencoder none.",
+        "a_err,b_err",
+    )
+    scale: Literal["standard", "shared", "none"] = _setting(
+        "standard",
+        "Give each feature unit variance, divide all by one shared spread (pixels, spectra), "
+        "or leave the values as they are.",
+    )
+
+
+class AutoencoderSettings(_Group):
+    autoencoder: Literal["basic", "none"] = _setting(
+        "basic", "The network in front of the map; none gives a plain SOM."
+    )
+    latent: PositiveInt | None = _setting(
+        None, "Length of the latent vectors. Default: 12, or the number of features if fewer.", "N"
+    )
+    hidden: Counts = _setting([64], "Widths of the encoder's hidden layers.", "N,N")
+    workers: PositiveInt = _setting(1, "Horovod ranks that train the autoencoder.", "N")
+    max_epochs: PositiveInt = _setting(200, "Limit on the autoencoder's epochs.", "N")
+    batch_size: PositiveInt = _setting(128, "Rows per step and rank.", "N")
+    learning_rate: PositiveFloat = _setting(0.003, "Adam's first learning rate.", "X")
+
+    def n_latent(self, n_features: int) -> int:
+        return n_features if self.autoencoder == "none" else self.latent or min(12, n_features)
+
+
+class MapSettings(_Group):
+    map: Shape | None = _setting(
+        None, "The map's shape. Default: a neuron per row, from 100 to a million.", "ROWSxCOLS"
+    )
+    topology: Literal["rect", "hex"] = _setting("rect", "The lattice.")
+    toroidal: bool = _setting(False, "Join the map's opposite edges.")
+    metric: Literal["euclidean", "cosine", "manhattan"] = _setting(
+        "euclidean", "The distance from a row to a neuron."
+    )
+    neighbourhood: Literal["gaussian", "bubble"] = _setting(
+        "gaussian", "How a row pulls on the neurons round its own."
+    )
+    init: Literal["pca", "sample", "random"] = _setting("pca", "The map's start.")
+    sigma: Widths | None = _setting(
+        None, "One full epoch per width, instead of the coarse-to-fine schedule.", "8,4,2,1"
+    )
+    final_sigma: PositiveFloat | None = _setting(
+        None, "Width at which the coarse-to-fine schedule ends. Default: 1 to 1.5 neurons.", "X"
+    )
+    epochs: PositiveInt = _setting(2, "The map's passes over every row at the final width.", "N")
+
+
+class Settings(MapSettings, AutoencoderSettings, TableSettings):
+    seed: NonNegativeInt = _setting(0, "Seed of every random choice.", "N")
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.errors and (self.autoencoder != "none" or self.metric != "euclidean"):
+            raise ValueError("errors need --autoencoder none and the euclidean metric")
+        if self.seed >= 2**31:
+            raise ValueError(f"seed must be below 2147483648, not {self.seed}")
+        return self
+
+    def changed(self, values: Mapping[str, Any]) -> "Settings":
+        """These settings with `values` laid over them. Any fault is one clear line."""
+        try:
+            return Settings(**self.model_dump() | dict(values))
+        except ValidationError as error:
+            fault = error.errors()[0]
+        problem = fault["msg"].removeprefix("Value error, ")
+        if not fault["loc"]:
+            raise DnmError(f"The settings disagree: {problem}.")
+        name = str(fault["loc"][0])
+        if fault["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(name, Settings.model_fields, 1)
+            hint = f"did you mean '{close[0]}'?" if close else "`dnm fit --help` lists them."
+            raise DnmError(f"Unknown setting '{name}'; {hint}")
+        raise DnmError(f"Bad value {values.get(name)!r} for {name}: {problem}.")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise DnmError(f"Cannot read the settings in {path}: {error}.") from None
+    return {key.replace("-", "_"): value for key, value in values.items()}

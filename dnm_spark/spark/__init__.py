@@ -1,0 +1,1 @@
+"""The distributed jobs. They use the DataFrame API alone, and tasks capture plain values."""

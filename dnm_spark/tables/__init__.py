@@ -1,0 +1,1 @@
+"""Tables as users bring them: files, columns and scaling."""

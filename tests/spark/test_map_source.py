@@ -1,0 +1,60 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from dnm_spark import SOM
+from dnm_spark.som.plan import Plan
+from dnm_spark.som.summary import Sampling
+from dnm_spark.som.sums import FixedPoint
+from dnm_spark.som.training import train
+from dnm_spark.spark.arrow import as_lists
+from dnm_spark.spark.encode import LatentRows
+from dnm_spark.spark.map_source import SparkSource
+
+
+def source(spark, X, tasks, metric="euclidean", weights=None, errors=None):
+    columns = {"latent": as_lists(X)}
+    columns |= {} if weights is None else {"latent_weight": weights}
+    columns |= {} if errors is None else {"latent_error": as_lists(errors)}
+    frame = spark.createDataFrame(pa.table(columns)).repartition(tasks)
+    return SparkSource(frame, LatentRows(X.shape[1]), X.shape, metric, tasks)
+
+
+@pytest.mark.parametrize(
+    ("options", "extras", "tasks"),
+    [
+        ({}, "", 1),
+        ({}, "", 7),
+        ({"shape": (20, 31), "topology": "hex", "toroidal": True, "init": "sample"}, "weights", 3),
+        ({"shape": (9, 5), "metric": "cosine", "neighbourhood": "bubble"}, "missing", 3),
+        ({"shape": (9, 5), "metric": "manhattan", "init": "random", "sigma": [3, 1]}, "missing", 2),
+        ({"shape": (400, 300)}, "errors missing weights", 7),
+    ],
+)
+def test_spark_gives_the_map_of_som_bit_for_bit(work, rng, options, extras, tasks):
+    X = rng.normal(size=(15_000, 4)).astype(np.float32)[rng.integers(15_000, size=20_000)]
+    weights = rng.integers(0, 9, len(X)) / 7 if "weights" in extras else None
+    errors = rng.uniform(0.1, 2, X.shape).astype(np.float32) if "errors" in extras else None
+    if "missing" in extras:
+        X[rng.random(X.shape) < 0.2] = np.nan
+    plan = Plan(seed=5, **options)
+    codebook = train(source(work, X, tasks, plan.metric, weights, errors), plan, threads=1)
+    som = SOM(random_state=5, **options).fit(X, sample_weight=weights, errors=errors)
+    np.testing.assert_array_equal(codebook, som.codebook_)
+
+
+@pytest.mark.parametrize("fetch_bytes", [64 << 20, 1 << 20])
+def test_what_reaches_the_driver_does_not_grow_with_partitions(work, rng, monkeypatch, fetch_bytes):
+    monkeypatch.setattr("dnm_spark.spark.map_source._FETCH_BYTES", fetch_bytes)
+    X = rng.random((100_000, 2), np.float32)
+    codebook = SOM((500, 400)).fit(X).codebook_
+    received, sums = [], []
+    for tasks in (2, 16):
+        rows = source(work, X, tasks)
+        fixed = FixedPoint.fitting(rows.summary(Sampling(0, 0, 10)))
+        results = rows.results(codebook, fixed, 1, 0, fixed.empty(200_000).nbytes)
+        received.append(sum(part.nbytes for result in results for _, part in result))
+        sums.append(rows.sums(codebook, fixed, 1, 0))
+    np.testing.assert_array_equal(*sums)
+    assert sums[0][:, -1].sum() == len(X) * fixed.weight_scale
+    assert received == [sums[0][sums[0][:, -1] > 0].nbytes] * 2

@@ -1,0 +1,165 @@
+import gzip
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark.ml.linalg import Vectors
+
+from dnm_spark.errors import DnmError
+from dnm_spark.settings import TableSettings
+from dnm_spark.spark.prepare import learn_preparation
+from dnm_spark.spark.session import spark_work
+from dnm_spark.tables.columns import choose
+from dnm_spark.tables.files import open_table
+
+NAN = np.nan
+CLEAN = "name,g,r\na,1.5,-2\nb,,3000\nc,0.25,4\n"
+
+
+def read(spark, path, **settings):
+    """The features' names, their values in id order, and the ids."""
+    with spark_work():
+        table = open_table(spark, str(path))
+        selection = table.select(choose(table.numeric, TableSettings(**settings)))
+        names = learn_preparation(selection, "none").features
+        rows = selection.rows.toArrow().sort_by("id")
+    return names, selection.numbers(rows.combine_chunks().to_batches()[0]), rows["id"].to_pylist()
+
+
+@pytest.fixture
+def small_splits(spark):
+    spark.conf.set("spark.sql.files.maxPartitionBytes", "9000")
+    yield
+    spark.conf.unset("spark.sql.files.maxPartitionBytes")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        "Survey of 2026\n\n# made by hand\n" + CLEAN.replace("\nb", "\n\nb") + "\n\n",
+        "Survey 7,,\n,,\n" + CLEAN,
+        CLEAN.replace(",,", ", N/A ,").replace("name,g,r", " NAME , g,r").replace("3000", "+3E3"),
+        CLEAN.replace("\n", ",\n"),
+        ',name,g,r\n0,"a, ""the"" first",1.5,-2\n1,"b\nb",,3000\n2,c,"0.25",4',
+    ],
+    ids=[
+        "clean",
+        "windows",
+        "tabs",
+        "decimal commas",
+        "title",
+        "padded title",
+        "spellings",
+        "trailing comma",
+        "quoting",
+    ],
+)
+def test_text_as_people_save_it(spark, tmp_path, text):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    names, values, ids = read(spark, tmp_path / "a.csv", label="name")
+    assert (names, ids) == (["g", "r"], [0, 1, 2])
+    np.testing.assert_array_equal(values, [[1.5, -2], [NAN, 3000], [0.25, 4]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("g,r\n" + "1,2\n" * 500 + "oops,3\n", "Column 'g' .* holds 'oops'"),
+        ("g,r\n1,2\noops,3\n4,5\n", "Column 'g' .* holds 'oops'"),
+        ("g,r\n1,2\n3,4\n5\n6,7\n", "Expected 2 columns, got 1"),
+        ("g,r\n1,2\n3,inf\n", "Column 'r' holds inf"),
+        ("g;r\n1,234;2\n", "decimal comma or a thousands separator"),
+        ("1,2\n3,4\n", "must name the columns"),
+        ("g,g\n1,2\n", "2 columns named 'g'"),
+        ("g,r\n", "no rows"),
+        ("", "no rows"),
+    ],
+    ids=range(9),
+)
+def test_bad_text_names_its_cause(spark, tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(DnmError, match=message):
+        read(spark, tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("ids", [[1237648720693755918, 1237648720693755919], ["007", "7"]])
+def test_text_ids_stay_exact(spark, tmp_path, ids):
+    (tmp_path / "a.csv").write_text(f"id,g\n{ids[0]},1\n{ids[1]},2\n")
+    assert read(spark, tmp_path / "a.csv", id="id")[2] == ids
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_row_id_is_the_position_across_files_and_splits(spark, tmp_path, small_splits, suffix):
+    folder = tmp_path / "odd [name] 100%"
+    (folder / "deeper").mkdir(parents=True)
+    (folder / "README.md").write_text("not data")
+    for name, rows in {"a": range(30), "b": range(30, 5000), "deeper/c": range(5000, 5500)}.items():
+        frame, path = pd.DataFrame({"x": rows}), folder / f"{name}.{suffix}"
+        if suffix == "csv":
+            frame.to_csv(path, index=False)
+        else:
+            frame.to_parquet(path, row_group_size=500)
+    _, values, ids = read(spark, folder)
+    assert ids == values[:, 0].tolist() == list(range(5500))
+
+
+def test_text_files_with_another_column_order_are_refused(spark, tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"g,r\n1,2\n"))
+    (tmp_path / "b.csv").write_text("r,g\n2,1\n")
+    with pytest.raises(DnmError, match=r"b\.csv does not have the same header"):
+        read(spark, tmp_path)
+
+
+def test_numeric_and_array_columns(spark, tmp_path):
+    table = {
+        "a.b": pa.array([1, None], pa.int8()),
+        "A.B": pa.array([2**63, 1], pa.uint64()),
+        "c/d e": [True, False],
+        "money": [Decimal("1.25"), None],
+        "flux": pa.array([[1, None], None], pa.list_(pa.float32())),
+        "fixed": pa.array([[5], [6]], pa.list_(pa.int64(), 1)),
+        "when": pd.to_datetime(["2026-01-01", "2026-01-02"]),
+        "words": ["x", "y"],
+    }
+    pq.write_table(pa.table(table), tmp_path / "a.parquet")
+    names, values, _ = read(spark, tmp_path / "a.parquet")
+    assert names == ["a.b", "A.B", "c/d e", "money", "flux[0]", "flux[1]", "fixed[0]"]
+    expected = [[1, 2**63, 1, 1.25, 1, NAN, 5], [NAN, 1, 0, NAN, NAN, NAN, 6]]
+    np.testing.assert_array_equal(values, expected)
+
+
+def test_vector_columns_in_partition_folders(spark, tmp_path):
+    rows = [(0, Vectors.dense([1, 2]), 7), (1, Vectors.sparse(2, {1: 3}), 8), (2, None, 8)]
+    spark.createDataFrame(rows, ["id", "v", "part"]).write.partitionBy("part").parquet(
+        f"{tmp_path}/t"
+    )
+    names, values, _ = read(spark, tmp_path / "t", id="id")
+    assert names == ["v[0]", "v[1]", "part"]
+    np.testing.assert_array_equal(values, [[1, 2, 7], [0, 3, 8], [NAN, NAN, 8]])
+
+
+def test_bad_parquet_names_its_cause(spark, tmp_path):
+    pq.write_table(pa.table({"flux": [[1.0, 2], [3.0]]}), tmp_path / "ragged.parquet")
+    with pytest.raises(DnmError, match="'flux' has arrays of 2 and of 1 values"):
+        read(spark, tmp_path / "ragged.parquet")
+    (tmp_path / "cut.parquet").write_bytes((tmp_path / "ragged.parquet").read_bytes()[:-20])
+    with pytest.raises(DnmError, match=r"cut\.parquet"):
+        read(spark, tmp_path / "cut.parquet")
+    pq.write_table(pa.table({"x": pa.array([], pa.float64())}), tmp_path / "empty.parquet")
+    with pytest.raises(DnmError, match="no rows"):
+        read(spark, tmp_path / "empty.parquet")
+
+
+def test_ten_thousand_columns(spark, tmp_path, rng):
+    frame = pd.DataFrame(rng.random((20, 10_000))).add_prefix("gene.")
+    frame.to_parquet(tmp_path / "wide.parquet")
+    names, values, _ = read(spark, tmp_path / "wide.parquet")
+    assert names == list(frame)
+    np.testing.assert_array_equal(values, frame)
