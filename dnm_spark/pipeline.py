@@ -162,7 +162,8 @@ def _run(
 
 
 def _metrics(model: Model) -> dict[str, Any]:
-    metrics, seconds = {"workers": 0}, {}
+    metrics: dict[str, Any] = {"workers": 0}
+    seconds: dict[str, float] = {}
     for record in model.records.values():
         metrics, seconds = metrics | record, seconds | record["seconds"]
     return metrics | {"seconds": seconds}

@@ -47,7 +47,11 @@ class Reporter:
         def advance(done: int, most: int, words: str) -> None:
             nonlocal last_line, last_words
             bar.update(task, completed=done, total=most, description=words)
-            if not live and time.perf_counter() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+            if (
+                not live
+                and done < most
+                and time.perf_counter() - last_line > _SECONDS_BETWEEN_LOG_LINES
+            ):
                 self.say(f"{name:12} ...      {words}")
                 last_line = time.perf_counter()
             last_words = words

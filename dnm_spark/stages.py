@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import Observation, SparkSession
 from pyspark.sql import functions as F
 
 from dnm_spark.analysis.clusters import basins
@@ -24,11 +24,10 @@ from dnm_spark.som.size import check_memory
 from dnm_spark.som.training import train
 from dnm_spark.spark.assign import assign, majority_labels, per_neuron
 from dnm_spark.spark.encode import (
-    LatentRows,
+    Latent,
     carried_names,
     encode,
     with_carried_names,
-    without_carried_names,
 )
 from dnm_spark.spark.map_source import SparkSource
 from dnm_spark.spark.prepare import learn_preparation
@@ -112,7 +111,7 @@ class Stages:
     def encode(self) -> None:
         with self._reporter.stage("encode"):
             encode(self._selection, self.model).write.parquet(for_writing(self._out / "latent"))
-            count = self._latent.count()
+            count = self._latent.shape[0]
         if count != self.model.preparation.rows:
             raise DnmError(
                 f"latent/ has {count:,} rows but {self.model.preparation.rows:,} were prepared; "
@@ -123,9 +122,7 @@ class Stages:
     def map(self, start: np.ndarray | None = None) -> None:
         model, latent = self.model, self._latent
         with self._reporter.stage("map") as advance:
-            shape = model.preparation.rows, model.n_latent
-            vectors = latent.drop("id", "label")
-            source = SparkSource(vectors, LatentRows(model.n_latent), shape, model.settings.metric)
+            source = SparkSource(latent, model.settings.metric)
 
             def on_epoch(done: int, total: int) -> None:
                 advance(done, total, f"epoch {done} of {total}")
@@ -140,11 +137,12 @@ class Stages:
 
     def _assign(self, heights: np.ndarray) -> dict[str, Any]:
         model, path, totals = self.model, self._out / "assignments", Observation()
-        placed = assign(self._latent, LatentRows(model.n_latent), model, apart=True)
+        placed = assign(self._latent.scan("id", "label"), self._latent.read, model, apart=True)
         placed = placed.observe(totals, F.count_if("apart").alias("apart")).drop("apart")
         with_carried_names(placed, model.preparation.choice).write.parquet(for_writing(path))
 
         written = self._spark.read.parquet(for_reading(path)).toDF(*placed.columns)
+        assert model.clusters is not None
         hits, distance = per_neuron(written, model.lattice.size)
         neuron = np.arange(model.lattice.size, dtype=np.int32)
         map_row, map_col = np.divmod(neuron, model.lattice.cols)
@@ -176,10 +174,10 @@ class Stages:
         table = open_table(self._spark, str(self._table))
         return self.model.preparation.select(table, training=True)
 
-    @property
-    def _latent(self) -> DataFrame:
+    @cached_property
+    def _latent(self) -> Latent:
         folder = self._out if (self._out / "latent").exists() else self._earlier
-        return without_carried_names(self._spark.read.parquet(for_reading(folder / "latent")))
+        return Latent(self._spark, folder / "latent", self.model.n_latent)
 
 
 def map_plan(settings: Settings, start: np.ndarray | None = None) -> Plan:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -66,7 +67,7 @@ def test_the_whole_job_under_spark_submit(folder):
         *submit, "jobs/fit.py", folder / "in.parquet", *flags, cwd=ROOT, SPARK_LOCAL_IP="127.0.0.1"
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len((result.stdout + result.stderr).splitlines()) < 25
+    assert not re.search("INFO|WARN |log4j|tensorflow", result.stdout + result.stderr)
     metrics = json.loads((folder / "run" / "metrics.json").read_text())
     assert (metrics["workers"], metrics["horovod"], metrics["map"]) == (2, True, [6, 9])
     assert len(metrics["validation_losses"]) == 3
@@ -89,7 +90,7 @@ def test_each_stage_has_a_job_script(spark, folder, monkeypatch):
         for name in ("new", "run/assignments")
     )
     pd.testing.assert_frame_equal(new, old)
-    assert new.neuron.max() == 23
+    assert len(pd.read_parquet("run/neurons.parquet")) == 24
 
 
 @pytest.mark.parametrize(

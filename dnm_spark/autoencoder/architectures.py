@@ -30,4 +30,7 @@ def _dense_stack(inputs: int, hidden: list[int], outputs: int) -> keras.Sequenti
 
 
 def as_arrays(model: keras.Sequential) -> list[Dense]:
-    return [Dense(*layer.get_weights(), layer.activation.__name__) for layer in model.layers]
+    return [
+        Dense(layer.kernel.numpy(), layer.bias.numpy(), layer.activation.__name__)
+        for layer in model.layers
+    ]

@@ -16,7 +16,8 @@ class Ranks:
 
     def __init__(self, horovod: Any = None) -> None:
         self.horovod = horovod
-        self.rank, self.size = (horovod.rank(), horovod.size()) if horovod else (0, 1)
+        self.rank: int = horovod.rank() if horovod else 0
+        self.size: int = horovod.size() if horovod else 1
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """The sum of every rank's `values`, the same on each to the last bit."""

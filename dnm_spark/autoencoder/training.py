@@ -50,7 +50,8 @@ def train(
     keras.utils.set_random_seed(seed)  # one seed gives every rank the same first weights
     model = Autoencoder(width - 1, settings)
     steps = Steps(model, settings.learning_rate, ranks, share=shard.n_rows / n_rows)
-    plateaus, history, best = Plateaus(), [], None
+    history: list[float] = []
+    plateaus, best = Plateaus(), None
     while len(history) < settings.max_epochs and not plateaus.finished:
         steps.optimizer.learning_rate = settings.learning_rate * plateaus.rate_factor
         for _ in range(rounds):

@@ -17,7 +17,7 @@ import numpy as np
 kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 #: For steps inside a kernel. They cannot allocate, which spares reference counting in hot loops.
-step: Any = numba.njit(
+step: Any = numba.njit(  # type: ignore[call-overload]
     error_model="numpy",
     forceinline=True,
     no_cpython_wrapper=True,

@@ -75,6 +75,6 @@ def _keys(
 
 
 @step
-def _mix(key: int, value: float) -> int:
+def _mix(key: np.uint64, value: float) -> np.uint64:
     key = (key ^ np.float64(value).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     return key ^ (key >> np.uint64(32))

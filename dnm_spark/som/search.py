@@ -89,9 +89,18 @@ class Search:
         for kind, rows in zip(kinds, _complete_and_partial(values), strict=True):
             if len(rows):
                 query = descent.Query(
-                    *(kind, values, errors),
-                    *(tiles.neurons, tiles.origin, tiles.scale, tiles.centres, self._regions(kind)),
-                    *(tiles.live, seeds, best, distances),
+                    kind=kind,
+                    values=values,
+                    errors=errors,
+                    neurons=tiles.neurons,
+                    origin=tiles.origin,
+                    scale=tiles.scale,
+                    centres=tiles.centres,
+                    regions=self._regions(kind),
+                    live=tiles.live,
+                    seeds=seeds,
+                    best=best,
+                    distances=distances,
                 )
                 descent.search(query, tiles.layout, descent.new_chunk(tiles), rows)
         if self.metric == "euclidean":

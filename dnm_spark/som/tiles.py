@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
 @lru_cache(maxsize=32)
 def layout(rows: int, cols: int) -> Layout:
-    levels = []
+    levels: list[tuple[np.ndarray, np.ndarray]] = []
     while len(levels) < 2 or rows * cols > 1:
         height = 1 if rows == 1 else 16 if cols == 1 else 2 if rows == 2 else 8 if cols == 2 else 4
         width = WIDTH // height
@@ -46,7 +46,7 @@ def layout(rows: int, cols: int) -> Layout:
         rows, cols = members.shape[:2]
 
     # Number each level in the order of a walk from the root, so that a tile's leaves are a range.
-    order = np.zeros(1, np.intp)
+    order: np.ndarray = np.zeros(1, np.intp)
     for level in reversed(range(len(levels))):
         members, real = (part[order] for part in levels[level])
         if level:

@@ -65,7 +65,7 @@ class ArraySource:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.rows.values.shape  # type: ignore[return-value]
+        return self.rows.values.shape
 
     def summary(self, sampling: Sampling) -> Summary:
         return summarise(self.rows, sampling, self.threads)

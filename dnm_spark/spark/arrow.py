@@ -1,14 +1,13 @@
 """Moving NumPy arrays through Spark's Arrow interface."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-T = TypeVar("T")
 Batches = Iterator[pa.RecordBatch]
 
 #: One Python object per row. Spark moves a large binary value far faster than many small arrays.
@@ -36,22 +35,6 @@ def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
 def gathered(frame: DataFrame) -> Iterator[Any]:
     """The objects of a `PACKED` frame, on the driver."""
     return unpack(frame.toArrow().to_batches())
-
-
-def reduced(
-    frame: DataFrame, pieces: Callable[[Batches], Iterable[T]], merge: Callable[[list[T]], T]
-) -> T | None:
-    """Merge, on the executors, the `pieces` that each partition yields; None if there are none."""
-
-    def merged(things: Iterable[T]) -> Batches:
-        held: list[T] = []
-        for thing in things:
-            held = [merge([*held, thing])] if len(held) == 8 else [*held, thing]
-        if held:
-            yield pack(merge(held))
-
-    each = frame.mapInArrow(lambda batches: merged(pieces(batches)), PACKED)
-    return next(gathered(each.repartition(1).mapInArrow(lambda b: merged(unpack(b)), PACKED)), None)
 
 
 def in_batches_of(batches: Batches, n_bytes: int) -> Batches:

@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import BooleanType, FloatType, IntegerType
+from pyspark.sql.types import BooleanType, FloatType, IntegerType, StructType
 
 from dnm_spark.model import Model
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Search
 from dnm_spark.spark.arrow import Batches, in_batches_of
-from dnm_spark.spark.encode import carried_schema
+from dnm_spark.spark.map_source import SEARCH_BYTES
+from dnm_spark.spark.scan import Scan
 from dnm_spark.spark.session import task_threads
 
-_SEARCH_BYTES = 24 << 20
 _PLACE = {
     "neuron": IntegerType(),
     "map_row": IntegerType(),
@@ -26,13 +26,13 @@ _PLACE = {
 
 
 def assign(
-    frame: DataFrame, read: Callable[[pa.RecordBatch], Rows], model: Model, apart: bool = False
+    scan: Scan, read: Callable[[pa.RecordBatch], Rows], model: Model, apart: bool = False
 ) -> DataFrame:
     """`id`, `label` and each row's place; all null for a row with no features.
 
     With `apart`, also whether the row's two best units do not touch.
     """
-    schema = carried_schema(frame)
+    schema = StructType(list(scan.carried))
     carried = list(schema.names)
     for name, kind in (_PLACE | ({"apart": BooleanType()} if apart else {})).items():
         schema.add(name, kind)
@@ -43,7 +43,7 @@ def assign(
 
     def task(batches: Batches) -> Batches:
         search = Search(codebook, metric, task_threads())
-        for batch in in_batches_of(batches, _SEARCH_BYTES):
+        for batch in in_batches_of(batches, SEARCH_BYTES):
             rows = read(batch)
             found = search.nearest(rows.values, rows.errors, count=2 if apart else 1)
             neuron, distance = found.neurons[:, 0], found.distances[:, 0].astype(np.float32)
@@ -52,7 +52,7 @@ def assign(
             columns = [pa.array(values, mask=neuron == NO_NEURON) for values in place]
             yield pa.record_batch([*batch.select(carried).columns, *columns], names=names)
 
-    return frame.mapInArrow(task, schema)
+    return scan.map(task, schema)
 
 
 def per_neuron(assignments: DataFrame, n_neurons: int) -> tuple[np.ndarray, np.ndarray]:

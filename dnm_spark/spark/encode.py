@@ -1,17 +1,20 @@
 """`latent/`: writing it from a table, and reading it back for the map."""
 
-from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructField, StructType
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructType
 
 from dnm_spark.model import Model
 from dnm_spark.som.rows import Rows
 from dnm_spark.spark.arrow import Batches, as_lists
+from dnm_spark.spark.scan import Scan
+from dnm_spark.tables.arrays import as_matrix
 from dnm_spark.tables.columns import Choice
-from dnm_spark.tables.table import Selection, as_matrix
+from dnm_spark.tables.parquet import own_table
+from dnm_spark.tables.table import Selection
 
 _OWN_COLUMNS = {
     "latent",
@@ -37,11 +40,6 @@ def carried_names(choice: Choice) -> dict[str, str]:
     return names
 
 
-def carried_schema(frame: DataFrame) -> StructType:
-    carried = [name for name in ("id", "label") if name in frame.columns]
-    return StructType([StructField(name, frame.schema[name].dataType) for name in carried])
-
-
 def with_carried_names(frame: DataFrame, choice: Choice) -> DataFrame:
     names = carried_names(choice)
     return frame.toDF(*(names.get(column, column) for column in frame.columns))
@@ -49,7 +47,11 @@ def with_carried_names(frame: DataFrame, choice: Choice) -> DataFrame:
 
 def encode(selection: Selection, model: Model) -> DataFrame:
     """The id, the label if any, `latent`, and `latent_error` and `latent_weight` if any."""
-    choice, numbers, schema = selection.choice, selection.numbers, carried_schema(selection.rows)
+    choice, numbers, schema = (
+        selection.choice,
+        selection.numbers,
+        StructType(list(selection.rows.carried)),
+    )
     carried = list(schema.names)
     schema.add("latent", ArrayType(FloatType()))
     if choice.errors:
@@ -66,29 +68,32 @@ def encode(selection: Selection, model: Model) -> DataFrame:
             columns += [] if rows.weights is None else [rows.weights]
             yield pa.record_batch(columns, names=names)
 
-    return with_carried_names(selection.rows.mapInArrow(task, schema), choice)
+    return with_carried_names(selection.rows.map(task, schema), choice)
 
 
-def without_carried_names(latent: DataFrame) -> DataFrame:
-    """`latent/` with its leading columns called `id` and `label` again."""
-    first = latent.columns.index("latent")
-    return latent.toDF(*["id", "label"][:first], *latent.columns[first:])
+class Latent:
+    """`latent/`, with its leading columns called `id` and `label` again."""
+
+    def __init__(self, spark: SparkSession, folder: Path, n_latent: int) -> None:
+        self._table = own_table(spark, folder)
+        self.shape = self._table.n_rows, n_latent
+        self.tasks = self._table.tasks(n_latent)
+        self.read = partial(_rows, n_latent)
+
+    def scan(self, *parts: str, tasks: int | None = None) -> Scan:
+        """The vectors, and those of the `parts` ("id", "label") that there are."""
+        names = self._table.schema.names
+        first = names.index("latent")
+        carried = dict(zip(["id", "label"], names[:first], strict=False))
+        columns = {name: name for name in names[first:]}
+        columns |= {part: carried[part] for part in parts if part in carried}
+        return self._table.scan(columns, self.shape[1], tasks)
 
 
-@dataclass(frozen=True)
-class LatentRows:
-    """Reads batches of `latent/`."""
-
-    n_latent: int
-
-    def __call__(self, batch: pa.RecordBatch) -> Rows:
-        def matrix(name: str) -> np.ndarray | None:
-            return (
-                as_matrix(batch[name], name, self.n_latent) if name in batch.schema.names else None
-            )
-
-        weighted = "latent_weight" in batch.schema.names
-        weights = batch["latent_weight"].to_numpy() if weighted else None
-        return Rows(
-            as_matrix(batch["latent"], "latent", self.n_latent), weights, matrix("latent_error")
-        )
+def _rows(n_latent: int, batch: pa.RecordBatch) -> Rows:
+    names = batch.schema.names
+    return Rows(
+        as_matrix(batch["latent"], "latent", n_latent),
+        batch["latent_weight"].to_numpy() if "latent_weight" in names else None,
+        as_matrix(batch["latent_error"], "latent", n_latent) if "latent_error" in names else None,
+    )

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import partial, reduce
 
 from dnm_spark.errors import DnmError
-from dnm_spark.spark.arrow import Batches, reduced
+from dnm_spark.spark.arrow import Batches
+from dnm_spark.spark.scan import reduced
 from dnm_spark.tables.moments import Moments
 from dnm_spark.tables.preparation import Preparation, split
 from dnm_spark.tables.table import Selection

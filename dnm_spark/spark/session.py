@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark import StorageLevel, TaskContext
@@ -19,20 +20,22 @@ from dnm_spark.errors import DnmError
 from dnm_spark.quiet import output_to
 from dnm_spark.som.compiled import all_cores
 
-_SQL = {
+_SQL: dict[str, Any] = {
     "spark.sql.caseSensitive": "true",  # g and G are different bands
-    "spark.sql.legacy.parquet.nanosAsLong": "true",  # or a pandas timestamp makes a file unreadable
     "spark.sql.parquet.columnarReaderBatchSize": "1024",  # per column, and there may be 20,000
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(16 << 20),
 }
-_EMBEDDED = {
+_EMBEDDED: dict[str, Any] = {
     "spark.driver.memory": "4g",
     "spark.driver.maxResultSize": "0",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
 }
-_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+_LOOPBACK: dict[str, Any] = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+}
 
 _cleanup: ContextVar[ExitStack] = ContextVar("cleanup")
 

@@ -31,9 +31,9 @@ def train_autoencoder(
 ) -> Trained:
     """Rank 0 appends "epoch loss" lines to `progress`, if it can see that file's folder."""
     fraction = min(settings.workers * MAX_ROWS_PER_RANK / preparation.rows, 1.0)
-    frame = selection.values if fraction == 1 else selection.values.sample(fraction, settings.seed)
-    to_blocks = partial(_blocks, selection.numbers, preparation, settings, selection.choice.weight)
-    shards = frame.mapInArrow(to_blocks, PACKED).repartition(settings.workers)
+    weight = selection.choice.weight
+    to_blocks = partial(_blocks, selection.numbers, preparation, settings, weight, fraction)
+    shards = selection.values.map(to_blocks, PACKED).repartition(settings.workers)
     shape = int(preparation.rows * fraction / settings.workers), preparation.n_features
     return train_ranks(shards.sortWithinPartitions("key"), shape, settings, progress)[0]
 
@@ -51,11 +51,13 @@ def _blocks(
     preparation: Preparation,
     settings: Settings,
     weight: str | None,
+    fraction: float,
     batches: Batches,
 ) -> Batches:
     context = TaskContext.get()
     random = np.random.default_rng([settings.seed, context.partitionId() if context else 0])
     for batch in batches:
+        batch = batch if fraction == 1 else batch.filter(random.random(len(batch)) < fraction)
         rows = preparation(numbers(batch), weight)
         weights = (rows.weights_or_ones() / preparation.mean_weight).astype(np.float32)
         useful = np.flatnonzero((weights > 0) & ~np.isnan(rows.values).all(axis=1))

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 from pyspark.sql import SparkSession
 
 from dnm_spark.errors import DnmError
+from dnm_spark.tables.frame import FrameTable
 from dnm_spark.tables.parquet import ParquetTable
 from dnm_spark.tables.table import Table
 from dnm_spark.tables.text import TextTable
@@ -52,12 +53,15 @@ def open_table(spark: SparkSession, path: str) -> Table:
     )
     if parquet and text:
         raise DnmError(f"{path} mixes Parquet ({parquet[0].name}) and text ({text[0].name}).")
+    if parquet and not is_uri(path):
+        paths = [Path(str(file).removeprefix("file:")) for file in parquet]
+        return ParquetTable(spark, paths, Path(path).resolve())
     if parquet:
         reader = spark.read.option("mergeSchema", len(parquet) > 1)
         top = PurePosixPath(unquote(urlsplit(for_writing(path)).path)).name
         if all("=" in file.parent.name != top for file in parquet):
             reader = reader.option("basePath", for_writing(path))  # folders name column values
-        return ParquetTable(reader.parquet(*(uris[file] for file in parquet)))
+        return FrameTable(reader.parquet(*(uris[file] for file in parquet)))
     if text or plain:
         return TextTable(spark, [uris[file] for file in text or plain], path)
     if not files:

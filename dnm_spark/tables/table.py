@@ -6,11 +6,11 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from dnm_spark.errors import DnmError
+from dnm_spark.spark.scan import Scan
+from dnm_spark.tables.arrays import as_matrix
 from dnm_spark.tables.columns import Choice
 
 
@@ -39,32 +39,14 @@ class Numbers:
         ]
 
 
-def as_matrix(column: pa.Array, name: str, width: int) -> np.ndarray:
-    if not pa.types.is_list(column.type):
-        if not pa.types.is_floating(column.type):
-            column = column.cast(pa.float64(), safe=False)
-        return column.to_numpy(zero_copy_only=False)[:, None]
-    lengths = pc.list_value_length(column).drop_null().to_numpy()
-    if (lengths != width).any():
-        raise DnmError(
-            f"Column '{name}' has arrays of {width} and of {lengths[lengths != width][0]} values."
-        )
-    present = as_matrix(column.flatten(), name, 1).reshape(-1, width)
-    if not column.null_count:
-        return present
-    matrix = np.full((len(column), width), np.nan, present.dtype)
-    matrix[column.is_valid().to_numpy(zero_copy_only=False)] = present
-    return matrix
-
-
 @dataclass(frozen=True)
 class Selection:
     """A `Choice` made, under the product's own column names, which need no quoting."""
 
     choice: Choice
     numbers: Numbers
-    values: DataFrame  # the numeric columns alone
-    rows: DataFrame  # those, then `id` and, if chosen, `label`
+    values: Scan  # the numeric columns alone
+    rows: Scan  # those, then `id` and, if chosen, `label`
 
 
 class Table(Protocol):

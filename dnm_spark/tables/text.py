@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 
 from dnm_spark.errors import DnmError
 from dnm_spark.spark.arrow import as_lists
+from dnm_spark.spark.scan import Scan
 from dnm_spark.spark.session import kept
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.dialect import MISSING, Dialect, sniff
@@ -45,7 +46,7 @@ class TextTable:
         if choice.id is None:
             rows = numbered(rows, F.col("file"), F.col("start"), F.col("index"))
         rows = rows.select("numbers", "id", *(["label"] if choice.label else []))
-        return Selection(choice, numbers, frame.select("numbers"), rows)
+        return Selection(choice, numbers, Scan.of(frame.select("numbers")), Scan.of(rows))
 
 
 def _typed(frame: DataFrame, columns: list[str]) -> DataFrame:

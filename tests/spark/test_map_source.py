@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dnm_spark import SOM
@@ -8,16 +9,16 @@ from dnm_spark.som.summary import Sampling
 from dnm_spark.som.sums import FixedPoint
 from dnm_spark.som.training import train
 from dnm_spark.spark.arrow import as_lists
-from dnm_spark.spark.encode import LatentRows
+from dnm_spark.spark.encode import Latent
 from dnm_spark.spark.map_source import SparkSource
 
 
-def source(spark, X, tasks, metric="euclidean", weights=None, errors=None):
+def source(spark, folder, X, tasks, metric="euclidean", weights=None, errors=None):
     columns = {"latent": as_lists(X)}
     columns |= {} if weights is None else {"latent_weight": weights}
     columns |= {} if errors is None else {"latent_error": as_lists(errors)}
-    frame = spark.createDataFrame(pa.table(columns)).repartition(tasks)
-    return SparkSource(frame, LatentRows(X.shape[1]), X.shape, metric, tasks)
+    pq.write_table(pa.table(columns), folder / "0.parquet", row_group_size=6000)
+    return SparkSource(Latent(spark, folder, X.shape[1]), metric, tasks)
 
 
 @pytest.mark.parametrize(
@@ -31,26 +32,30 @@ def source(spark, X, tasks, metric="euclidean", weights=None, errors=None):
         ({"shape": (400, 300)}, "errors missing weights", 7),
     ],
 )
-def test_spark_gives_the_map_of_som_bit_for_bit(work, rng, options, extras, tasks):
+def test_spark_gives_the_map_of_som_bit_for_bit(work, tmp_path, rng, options, extras, tasks):
     X = rng.normal(size=(15_000, 4)).astype(np.float32)[rng.integers(15_000, size=20_000)]
     weights = rng.integers(0, 9, len(X)) / 7 if "weights" in extras else None
     errors = rng.uniform(0.1, 2, X.shape).astype(np.float32) if "errors" in extras else None
     if "missing" in extras:
         X[rng.random(X.shape) < 0.2] = np.nan
     plan = Plan(seed=5, **options)
-    codebook = train(source(work, X, tasks, plan.metric, weights, errors), plan, threads=1)
+    codebook = train(
+        source(work, tmp_path, X, tasks, plan.metric, weights, errors), plan, threads=1
+    )
     som = SOM(random_state=5, **options).fit(X, sample_weight=weights, errors=errors)
     np.testing.assert_array_equal(codebook, som.codebook_)
 
 
 @pytest.mark.parametrize("fetch_bytes", [64 << 20, 1 << 20])
-def test_what_reaches_the_driver_does_not_grow_with_partitions(work, rng, monkeypatch, fetch_bytes):
+def test_what_reaches_the_driver_does_not_grow_with_partitions(
+    work, tmp_path, rng, monkeypatch, fetch_bytes
+):
     monkeypatch.setattr("dnm_spark.spark.map_source._FETCH_BYTES", fetch_bytes)
     X = rng.random((100_000, 2), np.float32)
     codebook = SOM((500, 400)).fit(X).codebook_
     received, sums = [], []
     for tasks in (2, 16):
-        rows = source(work, X, tasks)
+        rows = source(work, tmp_path, X, tasks)
         fixed = FixedPoint.fitting(rows.summary(Sampling(0, 0, 10)))
         results = rows.results(codebook, fixed, 1, 0, fixed.empty(200_000).nbytes)
         received.append(sum(part.nbytes for result in results for _, part in result))

@@ -10,6 +10,7 @@ from pyspark.ml.linalg import Vectors
 
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import TableSettings
+from dnm_spark.spark.arrow import PACKED, gathered, pack
 from dnm_spark.spark.prepare import learn_preparation
 from dnm_spark.spark.session import spark_work
 from dnm_spark.tables.columns import choose
@@ -25,8 +26,13 @@ def read(spark, path, **settings):
         table = open_table(spark, str(path))
         selection = table.select(choose(table.numeric, TableSettings(**settings)))
         names = learn_preparation(selection, "none").features
-        rows = selection.rows.toArrow().sort_by("id")
-    return names, selection.numbers(rows.combine_chunks().to_batches()[0]), rows["id"].to_pylist()
+        numbers = selection.numbers
+        packed = selection.rows.map(
+            lambda batches: (pack((numbers(b), b["id"].to_pylist())) for b in batches), PACKED
+        )
+        values, ids = zip(*gathered(packed), strict=True)
+    ids = [one for some in ids for one in some]
+    return names, np.concatenate(values)[np.argsort(ids)], sorted(ids)
 
 
 @pytest.fixture
@@ -135,14 +141,41 @@ def test_numeric_and_array_columns(spark, tmp_path):
     np.testing.assert_array_equal(values, expected)
 
 
-def test_vector_columns_in_partition_folders(spark, tmp_path):
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_vector_columns_in_partition_folders(spark, tmp_path, scheme):
     rows = [(0, Vectors.dense([1, 2]), 7), (1, Vectors.sparse(2, {1: 3}), 8), (2, None, 8)]
     spark.createDataFrame(rows, ["id", "v", "part"]).write.partitionBy("part").parquet(
         f"{tmp_path}/t"
     )
-    names, values, _ = read(spark, tmp_path / "t", id="id")
+    names, values, _ = read(spark, f"{scheme}{tmp_path}/t", id="id")
     assert names == ["v[0]", "v[1]", "part"]
     np.testing.assert_array_equal(values, [[1, 2, 7], [0, 3, 8], [NAN, NAN, 8]])
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_files_that_differ_in_columns_and_tasks_that_share_a_row_group(spark, tmp_path, scheme):
+    rows = np.arange(700_000)
+    pd.DataFrame({"x": rows[:-9]}).to_parquet(tmp_path / "a.parquet", row_group_size=300_000)
+    pd.DataFrame({"y": 1.0, "x": rows[-9:]}).to_parquet(tmp_path / "b.parquet")
+    names, values, ids = read(spark, f"{scheme}{tmp_path}")
+    assert names == ["x", "y"]
+    np.testing.assert_array_equal(values.T, [ids, np.where(rows < 699_991, NAN, 1)])
+    np.testing.assert_array_equal(ids, rows)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pa.array([1, 2**64 - 1], pa.uint64()),
+        pa.array(["a", "b"]).dictionary_encode(),
+        pa.array(["a", "b"], pa.large_string()),
+        pa.array([1000, 2000], pa.timestamp("ns")),
+    ],
+    ids=lambda ids: str(ids.type),
+)
+def test_ids_of_types_that_spark_lacks_keep_their_values(spark, tmp_path, ids):
+    pq.write_table(pa.table({"key": ids, "x": [1, 2]}), tmp_path / "a.parquet")
+    assert read(spark, tmp_path / "a.parquet", id="key")[2] == ids.to_pylist()
 
 
 def test_bad_parquet_names_its_cause(spark, tmp_path):
