@@ -1,0 +1,22 @@
+"""Runs benchmarks one after another, and prints their tables as Markdown."""
+
+import importlib
+import platform
+
+import click
+
+from dnm_spark.som.compiled import all_cores
+
+USUAL = ["first_call", "training", "predict", "scaling", "on_spark"]
+LONG = ["whole_job", "hundred_million"]
+
+
+@click.command(help=f"Without NAMES, runs {', '.join(USUAL)}.")
+@click.argument("names", nargs=-1, type=click.Choice(USUAL + LONG))
+def main(names: tuple[str, ...]) -> None:
+    print(f"{all_cores()} threads, {platform.machine()}, Python {platform.python_version()}")
+    for name in names or USUAL:
+        importlib.import_module(f"benchmarks.{name}").run()
+
+
+main()

@@ -1,0 +1,80 @@
+"""The benchmarks' data, all float32."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sklearn.decomposition import PCA
+
+from dnm_spark.spark.arrow import as_lists
+
+FASHION = Path(os.environ.get("DNM_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+TABLES = Path(os.environ.get("DNM_TABLES", Path(__file__).resolve().parents[2] / "shared" / "data"))
+
+
+@cache
+def fashion(n_features: int = 784) -> np.ndarray:
+    """Fashion-MNIST (Xiao, Rasul and Vollgraf 2017), or its first principal components."""
+    if n_features < 784:
+        return (
+            PCA(n_features, svd_solver="covariance_eigh").fit_transform(fashion()).astype("f4", "C")
+        )
+    return _idx("images-idx3", 16).reshape(-1, 784) / np.float32(255)
+
+
+def fashion_labels() -> np.ndarray:
+    return _idx("labels-idx1", 8)
+
+
+def _idx(kind: str, header: int) -> np.ndarray:
+    if not FASHION.is_dir():
+        raise SystemExit("Install Debian's dataset-fashion-mnist, or set DNM_FASHION_MNIST.")
+    files = [FASHION / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k")]
+    return np.concatenate(
+        [np.frombuffer(gzip.decompress(f.read_bytes())[header:], "u1") for f in files]
+    )
+
+
+def gaussian(n_rows: int, n_features: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((n_rows, n_features), np.float32)
+
+
+def small_tables() -> Iterator[tuple[str, np.ndarray]]:
+    yield "Fashion 12", fashion(12)
+    if (quasars := TABLES / "sdss_quasars.parquet").exists():
+        magnitudes = pd.read_parquet(quasars).filter(regex="^._mag$").to_numpy(np.float32)
+        yield "SDSS 5", np.ascontiguousarray(magnitudes[(magnitudes > 0).all(axis=1)])
+    else:
+        print(f"(No SDSS quasars in {TABLES}; set DNM_TABLES.)")
+    yield "Fashion 64", fashion(64)
+    yield "Fashion 784", fashion()
+    yield "Gaussian 12", gaussian(70_000, 12)
+    yield "Gaussian 64", gaussian(70_000, 64)
+
+
+def jittered(n_rows: int, n_features: int = 12, seed: int = 0) -> np.ndarray:
+    """Fashion-MNIST's principal components, drawn again and again with 5% noise."""
+    base, random = fashion(n_features), np.random.default_rng(seed)
+    rows = random.standard_normal((n_rows, n_features), np.float32)
+    rows *= 0.05 * base.std(axis=0)
+    rows += base.take(random.integers(len(base), size=n_rows), axis=0)
+    return rows
+
+
+def write_jittered(folder: Path, n_rows: int, n_features: int = 12, as_array: bool = True) -> Path:
+    """Files of at most a million rows: one column `latent` as in a run, or a column per feature."""
+    folder.mkdir()
+    size = min(n_rows // 2, 1_000_000)
+    for part in range(n_rows // size):
+        rows = jittered(size, n_features, seed=part)
+        columns = (
+            {"latent": as_lists(rows)} if as_array else {f"x{j}": x for j, x in enumerate(rows.T)}
+        )
+        pq.write_table(pa.table(columns), folder / f"{part:03}.parquet", use_dictionary=False)
+    return folder
