@@ -10,10 +10,11 @@ from benchmarks.measure import figure, table, timed
 from dnm_spark import SOM
 
 SIDES = 30, 100, 300
-PATIENCE = 6  # seconds, past which a peer's time is extrapolated
+PATIENCE = 4  # seconds, past which a peer's time is extrapolated
 
 
 def run() -> None:
+    SOM((20, 20), init="random", sigma=[1]).fit(inputs.gaussian(1000, 3))  # compiles
     SOM((20, 20)).fit(inputs.gaussian(1000, 3))
     row = table(
         "Training, ten epochs from one start (~ is extrapolated from a sample of rows)",

@@ -12,8 +12,7 @@ from dnm_spark.som.lanes import WIDTH
 
 def worth_regrouping(neurons: np.ndarray) -> bool:
     """Whether neighbours on the lattice are about as far apart as any two neurons."""
-    # A k-d tree prunes only once it can split most features.
-    if len(neurons) < WIDTH * 2 ** max(neurons.shape[1] / 2, 2):
+    if len(neurons) < 4 * WIDTH:
         return False
     some = np.arange(0, len(neurons) - 1, len(neurons) // 64)
     chosen = neurons[some]
