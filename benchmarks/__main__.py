@@ -7,8 +7,8 @@ import click
 
 from dnm_spark.som.compiled import all_cores
 
-USUAL = ["first_call", "training", "predict", "scaling", "on_spark"]
-LONG = ["whole_job", "hundred_million"]
+USUAL = ["first_call", "training", "predict", "scaling", "on_spark", "online", "networks", "ranks"]
+LONG = ["whole_job", "hundred_million", "paper", "held_out"]
 
 
 @click.command(help=f"Without NAMES, runs {', '.join(USUAL)}.")

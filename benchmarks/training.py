@@ -46,8 +46,8 @@ def _compare(
     report("SOM, same start and widths", figure(ours), "", som.codebook_)
     fastest = math.inf
     for peer in peers.installed():
-        # The slower peers cost seconds to sample, so one size of the other tables has to do.
-        if peer == "fastersom" or everything or side == SIDES[0]:
+        # The slower peers cost minutes even to sample on large maps.
+        if peer == "fastersom" or side <= (100 if everything else 30):
             patience = math.inf if everything and peer == "fastersom" else PATIENCE
             seconds, batch, codebook = peers.race(peer, X, start, patience)
             fastest = min(fastest, seconds)

@@ -29,6 +29,8 @@ def flag(name: str, field: FieldInfo) -> str:
 
 
 def meaning(field: FieldInfo) -> str:
+    if field.default is True:
+        return f"{field.description} On by default."
     if (not field.default and field.default != 0) or field.default is False:
         return str(field.description)
     shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
@@ -136,6 +138,31 @@ def assign(run: str, table: str, out: str, **given: Any) -> None:
     unplaced = counts["unplaced_rows"]
     note = f"; {unplaced:,} have no features, and so no neuron" if unplaced else ""
     click.echo(f"Wrote {counts['rows']:,} rows to {out}{note}.")
+
+
+@dnm.command()
+@click.argument("table", metavar="INPUT")
+@click.option("--out", required=True, metavar="DIR", help="For trials.csv and the pictures.")
+@click.option("--seeds", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")
+@click.option("--split", metavar="COL", help="Column of train and test. Default: a random split.")
+@click.option("--test-rows", type=click.IntRange(2), metavar="N", help="Default: a fifth.")
+@click.option(
+    "--paper", is_flag=True, help="Zheng and Hamel's protocol: best of 40 maps of test rows."
+)
+@_setting_options
+@_job_options
+def compare(table: str, out: str, **given: Any) -> None:
+    """Compare the plain SOM with each deep map on INPUT, by its --label.
+
+    Here --autoencoder and --map take lists; the defaults are every kind, and 20x25.
+    """
+    from dnm_spark import pipeline
+    from dnm_spark.report.comparison import tables
+
+    design = pipeline.Design(*map(given.pop, ("seeds", "split", "test_rows", "paper")))
+    settings, options = _split(given)
+    click.echo("\n" + tables(pipeline.compare(table, out, settings, design, options)))
+    click.echo(f"\nEach trial is in {Path(out, 'trials.csv')}, and pictures are beside it.")
 
 
 @dnm.command()

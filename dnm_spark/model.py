@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import TypeAdapter
 
-from dnm_spark.autoencoder.network import Dense, Network
+from dnm_spark.autoencoder.network import Inlet, Layer, Network
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
 from dnm_spark.som.lattice import Lattice
@@ -87,25 +87,25 @@ class Model:
 
 
 def _save_network(network: Network, path: Path) -> dict:
-    arrays, halves = (
-        {"mean": network.mean},
-        {"encoder": network.encoder, "decoder": network.decoder},
-    )
-    for half, layers in halves.items():
-        for i, layer in enumerate(layers):
-            arrays |= {f"{half}.{i}.kernel": layer.kernel, f"{half}.{i}.bias": layer.bias}
+    inlet = network.inlet
+    arrays = {"mean": inlet.mean, "places": inlet.places}
+    description: dict[str, Any] = {"spread": inlet.spread, "width": inlet.width}
+    for half, layers in ("encoder", network.encoder), ("decoder", network.decoder):
+        description[half] = [layer._asdict() for layer in layers]
+        for i, layer in enumerate(description[half]):
+            arrays |= {f"{half}.{i}.{name}": layer.pop(name) for name in ("kernel", "bias")}
     np.savez(path, **arrays)  # type: ignore[arg-type]
-    activations = {half: [layer.activation for layer in layers] for half, layers in halves.items()}
-    return {"spread": network.spread, **activations}
+    return description
 
 
 def _load_network(description: dict, path: Path) -> Network:
     with np.load(path) as arrays:
         encoder, decoder = (
             [
-                Dense(arrays[f"{half}.{i}.kernel"], arrays[f"{half}.{i}.bias"], activation)
-                for i, activation in enumerate(description[half])
+                Layer(arrays[f"{half}.{i}.kernel"], arrays[f"{half}.{i}.bias"], **layer)
+                for i, layer in enumerate(description[half])
             ]
             for half in ("encoder", "decoder")
         )
-        return Network(arrays["mean"], description["spread"], encoder, decoder)
+        inlet = Inlet(arrays["mean"], description["spread"], arrays["places"], description["width"])
+        return Network(inlet, encoder, decoder)

@@ -3,16 +3,20 @@
 In a notebook they use the active Spark session and leave it as it is.
 """
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from dnm_spark.comparison.design import Design
 from dnm_spark.errors import DnmError
 from dnm_spark.horovod_build import INSTALL_COMMAND, horovod_installed
 from dnm_spark.model import Model
-from dnm_spark.progress import Reporter
+from dnm_spark.progress import Reporter, following
 from dnm_spark.report.page import write_report
 from dnm_spark.runfolder import staged
 from dnm_spark.settings import AutoencoderSettings, Settings, TableSettings
@@ -112,6 +116,39 @@ def assign(
             f"The table has no '{model.preparation.choice.id}', so rows are numbered by row_id."
         )
     return {"rows": rows, "unplaced_rows": rows - placed_rows}
+
+
+def compare(
+    table: str | Path,
+    out: str | Path,
+    settings: Mapping[str, Any],
+    design: Design = Design(),  # noqa: B008, it is frozen
+    options: Options = Options(),
+) -> pd.DataFrame:
+    """Train and score each `autoencoder` on each `map` of `settings`; return a row per trial."""
+    from dnm_spark.report.comparison import write_comparison
+    from dnm_spark.spark.compare import draw_sample, run_trials  # loads scikit-learn
+
+    trials, out, reporter = design.trials(settings), _folder(out), Reporter(options.quiet)
+    _check_table(str(table), out)
+    with (
+        staged(out, ("trials.csv", "figures"), options.overwrite) as scratch,
+        own_session(options.master, options.remote) as spark,
+        spark_work(),
+    ):
+        with reporter.stage("prepare") as advance:
+            sample, n_rows = draw_sample(open_table(spark, str(table)), trials[0][0], design.split)
+            advance(1, 1, f"{len(sample.classes):,} of {n_rows:,} rows")
+        design.divide(sample, trials[0][0].seed)  # refuses too few rows
+        with reporter.stage("trials") as advance:
+            done = itertools.count(1)
+
+            def hear(_: str) -> None:
+                advance(count := next(done), len(trials), f"{count} of {len(trials)}")
+
+            with following(scratch / "done", hear):
+                outcomes = run_trials(spark, sample, design, trials, scratch / "done")
+        return write_comparison(outcomes, sample.names, scratch)
 
 
 def report(run: str | Path) -> Path:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -60,6 +60,13 @@ class Reporter:
             yield advance
         self._seconds[name] = round(time.perf_counter() - start, 2)
         self.say(f"{name:12} {self._seconds[name]:6.1f} s {last_words}".rstrip())
+
+
+def tell(path: Path | None, line: str) -> None:
+    """Pass a line to whoever is `following` the file, if this process can see its folder."""
+    if path:
+        with suppress(OSError), path.open("a") as file:
+            file.write(line + "\n")
 
 
 @contextmanager

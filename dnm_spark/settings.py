@@ -5,13 +5,14 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -21,11 +22,18 @@ from pydantic import (
 
 from dnm_spark.errors import DnmError
 
+Kind = Literal["basic", "sparse", "contractive", "denoising", "conv", "none"]
+KINDS = get_args(Kind)[:-1]
 
-def _split(value: Any) -> Any:
+
+def listed(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value
+
+
+def _counts(value: Any) -> Any:
+    return [] if value == "none" else listed(value)
 
 
 def _sides(value: Any) -> Any:
@@ -36,10 +44,13 @@ def _sides(value: Any) -> Any:
     return value
 
 
-Names = Annotated[list[str], BeforeValidator(_split)]
-Counts = Annotated[list[PositiveInt], BeforeValidator(_split)]
-Widths = Annotated[list[PositiveFloat], BeforeValidator(_split)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+Counts = Annotated[list[PositiveInt], BeforeValidator(_counts)]
+Widths = Annotated[list[PositiveFloat], BeforeValidator(listed)]
 Shape = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_sides)]
+Image = Annotated[
+    tuple[PositiveInt, ...], BeforeValidator(_sides), Field(min_length=2, max_length=3)
+]
 
 
 def _setting(default: Any, description: str, value: str = "") -> Any:
@@ -66,28 +77,74 @@ class TableSettings(_Group):
         "Needs the autoencoder none.",
         "a_err,b_err",
     )
-    scale: Literal["standard", "shared", "none"] = _setting(
-        "standard",
+    scale: Literal["auto", "standard", "shared", "none"] = _setting(
+        "auto",
         "Give each feature unit variance, divide all by one shared spread (pixels, spectra), "
-        "or leave the values as they are.",
+        "or leave the values as they are. auto is shared with --image and otherwise standard.",
     )
 
 
 class AutoencoderSettings(_Group):
-    autoencoder: Literal["basic", "none"] = _setting(
-        "basic", "The network in front of the map; none gives a plain SOM."
-    )
+    autoencoder: Kind = _setting("basic", "The network in front of the map; none is a plain SOM.")
     latent: PositiveInt | None = _setting(
         None, "Length of the latent vectors. Default: 12, or the number of features if fewer.", "N"
     )
-    hidden: Counts = _setting([64], "Widths of the encoder's hidden layers.", "N,N")
+    hidden: Counts | None = _setting(
+        None,
+        "Widths of a dense encoder's hidden layers, or none. Default: 64 up to 16 features; then "
+        "four times the features, at most 256, and 64.",
+        "N,N",
+    )
+    filters: Annotated[Counts, Field(min_length=1, max_length=16)] = _setting(
+        [16, 8, 8], "Channels of a convolutional encoder's stages.", "N,N"
+    )
+    image: Image | None = _setting(
+        None,
+        "The features are pixels, row by row, with any channels last. Makes the conv and "
+        "denoising autoencoders convolve in two dimensions.",
+        "ROWSxCOLS[xCHANNELS]",
+    )
+    activation: Literal["relu", "tanh", "sigmoid"] = _setting("relu", "Of the hidden layers.")
+    latent_activation: Literal["linear", "relu", "tanh", "sigmoid"] = _setting(
+        "linear", "Of the latent layer."
+    )
+    penalty: NonNegativeFloat = _setting(0.001, "Lambda of the sparse or contractive term.", "X")
+    noise: NonNegativeFloat = _setting(
+        0.5, "The denoising autoencoder's noise, in standard deviations of the features.", "X"
+    )
+    neighbour_weight: NonNegativeFloat | None = _setting(
+        None,
+        "Weight of the term that keeps near rows near. Default: 32 / features, from 0.04 to 0.5; "
+        "0 if the latent vectors are as long as the rows.",
+        "X",
+    )
+    cluster_weight: NonNegativeFloat = _setting(
+        0, "Weight of the term that fine-tunes the encoder to keep a map's clusters apart.", "X"
+    )
     workers: PositiveInt = _setting(1, "Horovod ranks that train the autoencoder.", "N")
-    max_epochs: PositiveInt = _setting(200, "Limit on the autoencoder's epochs.", "N")
+    max_epochs: PositiveInt | None = _setting(
+        None, "Limit on the autoencoder's epochs. Default: 200, or more on small tables.", "N"
+    )
+    early_stopping: bool = _setting(True, "Stop when the validation loss stalls.")
     batch_size: PositiveInt = _setting(128, "Rows per step and rank.", "N")
     learning_rate: PositiveFloat = _setting(0.003, "Adam's first learning rate.", "X")
 
+    @property
+    def convolutional(self) -> bool:
+        return self.autoencoder == "conv" or (self.autoencoder == "denoising" and bool(self.image))
+
     def n_latent(self, n_features: int) -> int:
         return n_features if self.autoencoder == "none" else self.latent or min(12, n_features)
+
+    def hidden_widths(self, n_features: int) -> list[int]:
+        if self.hidden is not None:
+            return self.hidden
+        return [min(4 * n_features, 256), 64] if n_features > 16 else [64]
+
+    def neighbours_weigh(self, n_features: int) -> float:
+        if self.neighbour_weight is not None:
+            return self.neighbour_weight
+        return min(max(32 / n_features, 0.04), 0.5) * (self.n_latent(n_features) < n_features)
 
 
 class MapSettings(_Group):
@@ -122,6 +179,15 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
         if self.seed >= 2**31:
             raise ValueError(f"seed must be below 2147483648, not {self.seed}")
         return self
+
+    @property
+    def scaling(self) -> str:
+        return self.scale if self.scale != "auto" else "shared" if self.image else "standard"
+
+    def map_options(self) -> dict[str, Any]:
+        """The map's settings and the seed, under the names that the engine uses."""
+        options = self.model_dump(include={*MapSettings.model_fields, "seed"})
+        return {"shape": options.pop("map")} | options
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """These settings with `values` laid over them. Any fault is one clear line."""

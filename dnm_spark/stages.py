@@ -12,6 +12,7 @@ from pyspark.sql import Observation, SparkSession
 from pyspark.sql import functions as F
 
 from dnm_spark.analysis.clusters import basins
+from dnm_spark.analysis.convergence import convergence_measures
 from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.errors import DnmError
 from dnm_spark.horovod_build import INSTALL_COMMAND
@@ -61,7 +62,7 @@ class Stages:
                 check_memory(
                     map_plan(settings).lattice(settings.map), settings.n_latent(n_features)
                 )
-            learned = learn_preparation(selection, settings.scale)
+            learned = learn_preparation(selection, settings)
             if start_from:
                 learned = learned.scaled_like(start_from.preparation)
             advance(1, 1, f"{learned.rows:,} rows, {learned.n_features:,} features")
@@ -89,8 +90,8 @@ class Stages:
         with self._reporter.stage("autoencoder") as advance:
 
             def hear(line: str) -> None:
-                epoch, loss = line.split()
-                advance(int(epoch), settings.max_epochs, f"epoch {epoch}, loss {float(loss):.4f}")
+                epoch, limit, loss = line.split()
+                advance(int(epoch), int(limit), f"epoch {epoch}, loss {float(loss):.4f}")
 
             with following(log, hear):
                 trained = train_autoencoder(self._selection, self.model.preparation, settings, log)
@@ -104,7 +105,9 @@ class Stages:
             workers=settings.workers,
             horovod=trained.horovod,
             training_rows=trained.rows,
-            validation_loss=min(trained.losses),
+            unexplained_variance=trained.unexplained,
+            dropped_latent=settings.n_latent(self.model.preparation.n_features)
+            - trained.network.n_latent,
             validation_losses=trained.losses,
         )
 
@@ -133,6 +136,8 @@ class Stages:
             self.model = replace(model, clusters=basins(heights, model.lattice))
         with self._reporter.stage("assign"):
             measures = self._assign(heights)
+            ordered = 1 - measures["topographic_error"]
+            measures |= convergence_measures(source.embedding(codebook), ordered)
         self._record("map", **measures)
 
     def _assign(self, heights: np.ndarray) -> dict[str, Any]:
@@ -181,15 +186,5 @@ class Stages:
 
 
 def map_plan(settings: Settings, start: np.ndarray | None = None) -> Plan:
-    return Plan(
-        shape=settings.map,
-        topology=settings.topology,
-        toroidal=settings.toroidal,
-        metric=settings.metric,
-        neighbourhood=settings.neighbourhood,
-        init=settings.init if start is None else start,
-        sigma=settings.sigma,
-        final_sigma=settings.final_sigma,
-        epochs=settings.epochs,
-        seed=settings.seed,
-    )
+    plan = Plan(**settings.map_options())
+    return plan if start is None else replace(plan, init=start)

@@ -27,6 +27,12 @@ def real_tables():
     return REAL_TABLES
 
 
+@pytest.fixture(params=[f"{n}_{v}" for n in ("dim064", "landsat", "digits") for v in ("v4", "v7")])
+def popsom(request, real_tables):
+    """A 20x25 map that popsom trained, with its rows and R's measures of it."""
+    return np.load(real_tables / "popsom_reference" / f"{request.param}.npz")
+
+
 @pytest.fixture(scope="session")
 def spark():
     with own_session("local[2]", None) as session:

@@ -1,36 +1,60 @@
-"""The autoencoder in Keras, and its loss."""
+"""The encoders and decoders in Keras. All take and give flat rows."""
+
+import math
 
 import keras
-import tensorflow as tf
 
-from dnm_spark.autoencoder.network import Dense
+from dnm_spark.autoencoder.convolution import Convolution
+from dnm_spark.autoencoder.grid import Grid
+from dnm_spark.autoencoder.network import Layer
 from dnm_spark.settings import AutoencoderSettings
 
 
 class Autoencoder:
-    """Dense layers down to a linear code and back. A linear code has no units that can die."""
-
-    def __init__(self, n_features: int, settings: AutoencoderSettings) -> None:
+    def __init__(self, n_features: int, grid: Grid | None, settings: AutoencoderSettings) -> None:
+        down, up = _convolutional(grid, settings) if grid else _dense(n_features, settings)
         latent = settings.n_latent(n_features)
-        self.encoder = _dense_stack(n_features, settings.hidden, latent)
-        self.decoder = _dense_stack(latent, settings.hidden[::-1], n_features)
+        # Biases above zero start ReLU units alive; with zeros a short code can lose most of them.
+        start = keras.initializers.Constant(settings.latent_activation == "relu")
+        code = keras.layers.Dense(latent, settings.latent_activation, bias_initializer=start)
+        inputs = keras.Input((grid.width if grid else n_features,))
+        self.encoder = keras.Sequential([inputs, *down, code])
+        self.decoder = keras.Sequential([keras.Input((latent,)), *up])
         self.variables = [*self.encoder.trainable_variables, *self.decoder.trainable_variables]
 
-    def losses(self, values: tf.Tensor) -> tf.Tensor:
-        """Each row's mean squared reconstruction error, in which a missing value counts as 0."""
-        known = ~tf.math.is_nan(values)
-        inputs = tf.where(known, values, 0.0)
-        errors = tf.where(known, self.decoder(self.encoder(inputs)) - inputs, 0.0)
-        return tf.reduce_mean(tf.square(errors), axis=1)
+
+def _dense(n_features: int, settings: AutoencoderSettings) -> tuple[list, list]:
+    hidden = settings.hidden_widths(n_features)
+    down, up = (
+        [keras.layers.Dense(width, settings.activation) for width in widths]
+        for widths in (hidden, hidden[::-1])
+    )
+    return down, [*up, keras.layers.Dense(n_features)]
 
 
-def _dense_stack(inputs: int, hidden: list[int], outputs: int) -> keras.Sequential:
-    layers = [keras.layers.Dense(width, activation="relu") for width in hidden]
-    return keras.Sequential([keras.Input((inputs,)), *layers, keras.layers.Dense(outputs)])
+def _convolutional(grid: Grid, settings: AutoencoderSettings) -> tuple[list, list]:
+    """Stages of convolution and pooling; on the way back one convolution more than upsamplings."""
+    filters, activation, last = settings.filters, settings.activation, grid.stages
+    down = [
+        Convolution(filters[s], activation, grid.sides(s), pool=grid.pool(s)) for s in range(last)
+    ]
+    up = [
+        keras.layers.Dense(math.prod(grid.sides(last)) * filters[-1], activation),
+        Convolution(filters[-1], activation, grid.sides(last)),
+    ]
+    for s in reversed(range(last)):
+        outputs = (filters[s - 1], activation) if s else (grid.image[2], "linear")
+        up.append(Convolution(*outputs, grid.sides(s + 1), upsample=grid.pool(s)))
+    return down, up
 
 
-def as_arrays(model: keras.Sequential) -> list[Dense]:
+def as_arrays(model: keras.Sequential) -> list[Layer]:
     return [
-        Dense(layer.kernel.numpy(), layer.bias.numpy(), layer.activation.__name__)
+        Layer(
+            layer.kernel.numpy(),
+            layer.bias.numpy(),
+            layer.activation.__name__,
+            *((layer.grid, layer.upsample, layer.pool) if isinstance(layer, Convolution) else ()),
+        )
         for layer in model.layers
     ]

@@ -1,26 +1,78 @@
 """A trained autoencoder as plain arrays. Storing and applying it needs no TensorFlow."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 _CHUNK_VALUES = 1 << 17  # keeps a chunk's activations in cache
 
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "linear": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0, out=x),
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
+}
 
-class Dense(NamedTuple):
-    kernel: np.ndarray
+
+class Layer(NamedTuple):
+    """Dense, or with a `grid` a convolution: upsample, convolve, activate, take maxima.
+
+    Either kind takes and gives flat rows; an image's are in the order height, width, channel.
+    """
+
+    kernel: np.ndarray  # (inputs, outputs), or (height, width, inputs, outputs)
     bias: np.ndarray
-    activation: str  # "relu" or "linear"
+    activation: str
+    grid: tuple[int, int] | None = None  # the input's height and width
+    upsample: tuple[int, int] = (1, 1)
+    pool: tuple[int, int] = (1, 1)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        x = x @ self.kernel if self.grid is None else self._convolved(x, self.grid)
+        x += self.bias
+        return _ACTIVATIONS[self.activation](x).reshape(len(x), math.prod(x.shape[1:]))
+
+    def _convolved(self, x: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+        x = x.reshape(len(x), *grid, self.kernel.shape[2])
+        x = x.repeat(self.upsample[0], 1).repeat(self.upsample[1], 2)
+        window = self.kernel.shape[:2]
+        padded = np.pad(x, [(0, 0), *((side // 2, side // 2) for side in window), (0, 0)])
+        patches = np.moveaxis(sliding_window_view(padded, window, (1, 2)), 3, 5)
+        x = np.tensordot(patches, self.kernel, 3)
+        # Every activation rises, so the maxima can be taken before it.
+        down, across = self.pool
+        return np.max([x[:, i::down, j::across] for i, j in np.ndindex(down, across)], axis=0)
+
+
+@dataclass(frozen=True)
+class Inlet:
+    """From a table's scaled features to the first layer's inputs."""
+
+    mean: np.ndarray
+    spread: float
+    places: np.ndarray  # each feature's input; the others pad an image
+    width: int
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """With NaN where a value is missing, and for padding."""
+        level = values - self.mean
+        level /= self.spread
+        if self.width == len(self.places):
+            return level
+        inputs = np.full((len(values), self.width), np.nan, np.float32)
+        inputs[:, self.places] = level
+        return inputs
 
 
 @dataclass(frozen=True)
 class Network:
-    mean: np.ndarray  # the layers see (values - mean) / spread
-    spread: float
-    encoder: Sequence[Dense]
-    decoder: Sequence[Dense]
+    inlet: Inlet
+    encoder: Sequence[Layer]  # ends with a dense layer
+    decoder: Sequence[Layer]  # starts with one
 
     @property
     def n_latent(self) -> int:
@@ -28,34 +80,43 @@ class Network:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Latent vectors. A missing value counts as its feature's mean; a row of them gives NaN."""
-        inputs, missing = (values - self.mean) / self.spread, np.isnan(values)
+        inputs = self.inlet(values)
+        missing = np.isnan(inputs)
         inputs[missing] = 0
         latent = _forward(self.encoder, inputs)
         latent[missing.all(axis=1)] = np.nan
         return latent
 
     def decode(self, latent: np.ndarray) -> np.ndarray:
-        return _forward(self.decoder, latent) * self.spread + self.mean
+        inlet = self.inlet
+        return _forward(self.decoder, latent)[:, inlet.places] * inlet.spread + inlet.mean
+
+    def without(self, constant: np.ndarray, values: np.ndarray) -> "Network":
+        """The same network less the latent columns marked `constant`, which hold `values`."""
+        (*before, last), (first, *after), kept = self.encoder, self.decoder, ~constant
+        last = last._replace(kernel=last.kernel[:, kept], bias=last.bias[kept])
+        bias = first.bias + values[constant].astype(np.float32) @ first.kernel[constant]
+        first = first._replace(kernel=first.kernel[kept], bias=bias)
+        return replace(self, encoder=[*before, last], decoder=[first, *after])
 
 
 class Trained(NamedTuple):
     network: Network
-    losses: list[float]  # on the validation rows, per epoch, as a share of the variance
+    losses: list[float]  # on the validation rows, per epoch
+    unexplained: float  # the share of their variance that the network does not reconstruct
     rows: int
     horovod: bool
 
 
-def _forward(layers: Sequence[Dense], values: np.ndarray) -> np.ndarray:
+def _forward(layers: Sequence[Layer], values: np.ndarray) -> np.ndarray:
     # In float64, so that a row's float32 result does not depend on the rows batched with it.
-    wide = [Dense(k.astype(np.float64), b.astype(np.float64), name) for k, b, name in layers]
-    out = np.empty((len(values), len(layers[-1].bias)), np.float32)
+    wide = [layer._replace(kernel=layer.kernel.astype(np.float64)) for layer in layers]
     size = max(_CHUNK_VALUES // max(max(layer.kernel.shape) for layer in layers), 128)
-    for start in range(0, len(values), size):
+    size = 8 if any(layer.grid for layer in layers) else size
+    parts = []
+    for start in range(0, max(len(values), 1), size):
         x = values[start : start + size].astype(np.float64)
-        for kernel, bias, activation in wide:
-            x = x @ kernel
-            x += bias
-            if activation == "relu":
-                np.maximum(x, 0, out=x)
-        out[start : start + size] = x
-    return out
+        for layer in wide:
+            x = layer(x)
+        parts.append(x.astype(np.float32))
+    return np.concatenate(parts)

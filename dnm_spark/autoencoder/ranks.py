@@ -1,14 +1,20 @@
 """Loading TensorFlow into a task, and the sums that ranks exchange through Horovod."""
 
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from dnm_spark.autoencoder.network import Trained
+from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.horovod_build import horovod_installed
 from dnm_spark.quiet import output_to
+from dnm_spark.settings import Settings
 
 
 class Ranks:
@@ -26,6 +32,27 @@ class Ranks:
         return self.horovod.allreduce(values, op=self.horovod.Sum).numpy()
 
 
+def train_rank(
+    blocks: Iterable[np.ndarray],
+    expected_rows: int,
+    used: Sequence[bool],
+    settings: Settings,
+    threads: int,
+    on_epoch: Callable[[int, int, float], None] = lambda *_: None,
+) -> Trained:
+    """Train on `blocks`, together with whatever other ranks there are."""
+    with (
+        tempfile.TemporaryDirectory(prefix="dnm-shard-") as folder,
+        joined(threads) as ranks,
+    ):
+        from dnm_spark.autoencoder.training import Training
+
+        random = np.random.default_rng([settings.seed, ranks.rank])
+        shard = Shard(blocks, sum(used) + 1, expected_rows, Path(folder), random)
+        with threadpool_limits(threads):
+            return Training(shard, used, settings, ranks).run(on_epoch)
+
+
 @contextmanager
 def joined(threads: int) -> Iterator[Ranks]:
     """Load TensorFlow and join the ranks that the `HOROVOD_*` variables describe."""
@@ -40,8 +67,9 @@ def joined(threads: int) -> Iterator[Ranks]:
     with suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with open(os.devnull, "wb") as nowhere, output_to(nowhere):
-        import tensorflow  # noqa: F401
+        import tensorflow
 
+        tensorflow.get_logger().setLevel("ERROR")  # it takes each new model for a wasteful retrace
         if horovod_installed():
             import horovod.tensorflow as horovod
     if not horovod_installed():

@@ -6,9 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from dnm_spark.som.rows import Rows
+
 BUCKET_BYTES = 32 << 20
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_ROWS = 16_384
+
+
+def as_block(rows: Rows, mean_weight: float) -> np.ndarray:
+    """The rows that can teach anything, as float32: the values, then the weight."""
+    weights = (rows.weights_or_ones() / mean_weight).astype(np.float32)
+    useful = (weights > 0) & ~np.isnan(rows.values).all(axis=1)
+    return np.column_stack([rows.values, weights]).compress(useful, axis=0)
 
 
 class Shard:
@@ -45,6 +54,11 @@ class Shard:
         first[held:].tofile(self._buckets[0])
         self.n_rows = total - held
 
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Every row once, the validation rows too."""
+        yield self.validation
+        yield from map(self._read, self._buckets)
+
     def chunks(self, size: int) -> Iterator[np.ndarray]:
         """Training rows without end, `size` at a time, pass after pass; zeros if there are none."""
         held = np.zeros((0 if self.n_rows else size, self._width), np.float32)
@@ -55,7 +69,7 @@ class Shard:
                 rows = self._read(self._buckets[number])
                 if self.n_rows < size // 8:  # spares a tiny shard hundreds of reads per chunk
                     rows = self._random.permutation(np.tile(rows, (size // self.n_rows, 1)))
-                held = np.concatenate([held, rows])
+                held = np.concatenate([held, rows]) if len(held) else rows
                 while len(held) >= size:
                     yield held[:size]
                     held = held[size:]

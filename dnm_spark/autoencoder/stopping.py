@@ -2,7 +2,12 @@
 
 import math
 
-PATIENCE = 5  # epochs without a gain, after which the learning rate drops
+from dnm_spark.settings import AutoencoderSettings
+
+# Small tables have short epochs, so these come as (epochs, steps), and the longer one counts.
+LIMIT = 200, 6400
+PATIENCE = 5, 320  # without a gain, after which the learning rate drops
+
 SLOWDOWN = 0.3
 MAX_SLOWDOWNS = 2
 
@@ -10,23 +15,32 @@ MAX_SLOWDOWNS = 2
 RELATIVE_GAIN, ABSOLUTE_GAIN = 0.005, 1e-4
 
 
-class Plateaus:
-    def __init__(self) -> None:
-        self.slowdowns = 0
-        self._mark, self._stale = math.inf, 0
+def epochs_for(length: tuple[int, int], steps_per_epoch: int) -> int:
+    return max(length[0], math.ceil(length[1] / steps_per_epoch))
+
+
+class Stopping:
+    def __init__(self, settings: AutoencoderSettings, steps_per_epoch: int) -> None:
+        self.limit = settings.max_epochs or epochs_for(LIMIT, steps_per_epoch)
+        self.losses: list[float] = []
+        self._patience, self._early = epochs_for(PATIENCE, steps_per_epoch), settings.early_stopping
+        self._mark, self._stale, self._slowdowns = math.inf, 0, 0
 
     def record(self, loss: float) -> None:
+        self.losses.append(loss)
         if loss < self._mark * (1 - RELATIVE_GAIN) - ABSOLUTE_GAIN:
             self._mark, self._stale = loss, 0
             return
         self._stale += 1
-        if self._stale == PATIENCE:
-            self.slowdowns, self._stale = self.slowdowns + 1, 0
+        if self._stale == self._patience:
+            self._slowdowns, self._stale = self._slowdowns + 1, 0
 
     @property
     def rate_factor(self) -> float:
-        return SLOWDOWN**self.slowdowns
+        # A run that will reach its limit still ends slowly, in its last two fifths.
+        by_clock = 5 * len(self.losses) // self.limit - 2
+        return SLOWDOWN ** max(self._slowdowns * self._early, by_clock)
 
     @property
     def finished(self) -> bool:
-        return self.slowdowns > MAX_SLOWDOWNS
+        return len(self.losses) >= self.limit or (self._early and self._slowdowns > MAX_SLOWDOWNS)

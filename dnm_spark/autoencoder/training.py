@@ -5,80 +5,119 @@ whatever its shard holds, so none can be left waiting.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from dnm_spark.autoencoder.architectures import Autoencoder, as_arrays
+from dnm_spark.autoencoder.clustering import neurons_and_centres
+from dnm_spark.autoencoder.feed import Feed
+from dnm_spark.autoencoder.losses import Objective
 from dnm_spark.autoencoder.network import Network, Trained
 from dnm_spark.autoencoder.ranks import Ranks
 from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.autoencoder.steps import Steps
-from dnm_spark.autoencoder.stopping import Plateaus
+from dnm_spark.autoencoder.stopping import SLOWDOWN, Stopping
 from dnm_spark.errors import DnmError
-from dnm_spark.settings import AutoencoderSettings
+from dnm_spark.settings import Settings
 
-STEPS_PER_ROUND = 32
-VALUES_PER_ROUND = 8 << 20
+FINE_TUNING_MAPS, STEPS_PER_MAP = 8, 128
 
-#: An epoch is a pass over the rows, or this many rows if there are more.
-ROWS_PER_EPOCH = 1 << 18
+#: Hears (epoch, the limit on epochs, validation loss).
+OnEpoch = Callable[[int, int, float], None]
 
 
-def train(
-    shard: Shard,
-    settings: AutoencoderSettings,
-    seed: int,
-    ranks: Ranks,
-    on_epoch: Callable[[int, float], None],
-) -> Trained:
-    """Train on shards whose rows are values, then a weight. `on_epoch` hears (epoch, loss)."""
-    n_rows, n_held = ranks.sum(np.array([shard.n_rows, len(shard.validation)])).tolist()
-    if n_rows == 0:
-        raise DnmError("The autoencoder got no row that has both values and weight.")
-    width, batch = shard.validation.shape[1], settings.batch_size
-    n_steps = min(max(VALUES_PER_ROUND // (batch * width), 1), STEPS_PER_ROUND)
-    rounds = math.ceil(min(n_rows, ROWS_PER_EPOCH) / (ranks.size * n_steps * batch))
-    chunks = shard.chunks(n_steps * batch)
-    some = next(chunks)
-    mean, spread = _level(some, ranks)
-    offset, divisor = np.append(mean, 0).astype("f4"), np.array([spread] * (width - 1) + [1], "f4")
-    # A handful of rows cannot spare any, and are judged on themselves.
-    held = ((shard.validation if n_held else some) - offset) / divisor
+class Training:
+    """A shard's rows are values, then a weight. `used` marks those values among the table's."""
 
-    keras.utils.set_random_seed(seed)  # one seed gives every rank the same first weights
-    model = Autoencoder(width - 1, settings)
-    steps = Steps(model, settings.learning_rate, ranks, share=shard.n_rows / n_rows)
-    history: list[float] = []
-    plateaus, best = Plateaus(), None
-    while len(history) < settings.max_epochs and not plateaus.finished:
-        steps.optimizer.learning_rate = settings.learning_rate * plateaus.rate_factor
+    def __init__(self, shard: Shard, used: Sequence[bool], settings: Settings, ranks: Ranks):
+        self._shard, self._settings, self._ranks = shard, settings, ranks
+        self.feed = Feed(shard, used, settings, ranks)
+        keras.utils.set_random_seed(settings.seed)  # every rank gets the same first weights
+        self._model = Autoencoder(sum(used), self.feed.grid, settings)
+        self._objective = Objective(self._model, sum(used), settings)
+        self.steps = self._new_steps()
+
+    def run(self, on_epoch: OnEpoch) -> Trained:
+        feed, best = self.feed, None
+        stopping = Stopping(self._settings, feed.rounds * feed.steps)
+        while not stopping.finished:
+            self.take(feed.rounds, stopping.rate_factor)
+            loss, _ = self._validate()
+            if loss < min(stopping.losses, default=math.inf):
+                best = self.steps.weights()
+            stopping.record(loss)
+            on_epoch(len(stopping.losses), stopping.limit, loss)
+        if self._settings.early_stopping:
+            self.steps.assign(best)
+        if self._settings.cluster_weight:
+            self._fine_tune()
+        unexplained, network = self._validate()[1], self._without_constants(self.network())
+        return Trained(
+            network, stopping.losses, unexplained, feed.n_rows, bool(self._ranks.horovod)
+        )
+
+    def _new_steps(self) -> Steps:
+        return Steps(self._objective, self._ranks, share=self._shard.n_rows / self.feed.n_rows)
+
+    def take(self, rounds: int, rate_factor: float) -> None:
+        self.steps.optimizer.learning_rate = self._settings.learning_rate * rate_factor
         for _ in range(rounds):
-            steps.round(((next(chunks) - offset) / divisor).reshape(n_steps, batch, width))
-        own = [float(steps.total_loss(held)) if len(held) else 0, held[:, -1].sum()]
-        loss = float(np.divide(*ranks.sum(np.array(own, np.float64))))
+            self.steps.round(self.feed.next_round())
+
+    def _validate(self) -> tuple[float, float]:
+        batches, weight = self.feed.validation, self.feed.validation_weight
+        own = self.steps.evaluate(batches).numpy() if batches else [0, 0]
+        loss, unexplained, total = self._ranks.sum(weight * np.array([*own, 1], np.float64))
         if not math.isfinite(loss):
             raise DnmError(
-                f"The autoencoder's loss diverged in epoch {len(history) + 1}; "
-                f"try a --learning-rate below {settings.learning_rate}."
+                "The autoencoder's loss diverged; "
+                f"try a --learning-rate below {self._settings.learning_rate}."
             )
-        if loss < min(history, default=math.inf):
-            best = steps.weights()
-        history.append(loss)
-        plateaus.record(loss)
-        on_epoch(len(history), loss)
-    steps.assign(best)
-    network = Network(mean, spread, as_arrays(model.encoder), as_arrays(model.decoder))
-    return Trained(network, history, n_rows, horovod=ranks.horovod is not None)
+        return float(loss / total), float(unexplained / total)
 
+    def _fine_tune(self) -> None:
+        """Train a map, draw rows towards their clusters on it, and repeat."""
+        for _ in range(FINE_TUNING_MAPS):
+            neurons, centres = neurons_and_centres(
+                self.network(), self.feed.sample, self._ranks, self._settings.seed
+            )
+            if self._objective.map is None:
+                self._objective.map = tf.Variable(neurons), tf.Variable(centres)
+                self.steps = self._new_steps()  # compiled again, with the new term
+            self._objective.map[0].assign(neurons)
+            self._objective.map[1].assign(centres)
+            self.take(math.ceil(STEPS_PER_MAP / self.feed.steps), SLOWDOWN)
 
-def _level(rows: np.ndarray, ranks: Ranks) -> tuple[np.ndarray, float]:
-    """Each feature's mean and one spread for all, so that unscaled tables train as well."""
-    values = rows[rows[:, -1] > 0, :-1].astype(np.float64)
-    total, count = ranks.sum(
-        np.stack([np.nansum(values, axis=0), np.sum(values == values, axis=0)])
-    )
-    mean = total / np.maximum(count, 1)
-    square = ranks.sum(np.array([np.nansum((values - mean) ** 2)]))[0]
-    return mean.astype(np.float32), math.sqrt(square / count.sum()) or 1.0
+    def network(self) -> Network:
+        model = self._model
+        return Network(self.feed.inlet, as_arrays(model.encoder), as_arrays(model.decoder))
+
+    def _without_constants(self, network: Network) -> Network:
+        # A few rows usually show that every column varies. Only all of them can show the reverse.
+        for blocks in [self.feed.sample[:256]], self._shard.blocks():
+            low, high = self._range(network, blocks)
+            if (low < high).all():
+                return network
+        constant = low == high
+        if constant.all() and self.feed.varies:
+            raise DnmError(
+                "The autoencoder gives every row the same latent vector; try a lower "
+                "--learning-rate or --penalty, or a linear --latent-activation."
+            )
+        constant[0] &= not constant.all()  # rows that are all equal still need a column
+        return network.without(constant, low)
+
+    def _range(self, network: Network, blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """Each latent column's lowest and highest value, over all ranks."""
+        ends = np.zeros((2, self._ranks.size, network.n_latent))
+        low, high = ends[:, self._ranks.rank]
+        low[:], high[:] = np.inf, -np.inf
+        for rows in blocks:
+            latent = network.encode(rows[rows[:, -1] > 0, :-1])
+            np.minimum(low, latent.min(axis=0, initial=np.inf), out=low)
+            np.maximum(high, latent.max(axis=0, initial=-np.inf), out=high)
+        lows, highs = self._ranks.sum(ends)
+        return lows.min(axis=0), highs.max(axis=0)

@@ -1,16 +1,70 @@
 """Pictures of a map."""
 
-from collections.abc import Iterable, Mapping
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
 
 from dnm_spark.som.lattice import Lattice
 
 _MOST_LABELS = 60
+_MOST_RAYS = 2500
+
+
+def map_figure(lattice: Lattice) -> Axes:
+    """A new figure in the map's proportions."""
+    height = min(max(8 * lattice.rows / lattice.cols, 1.5), 10) + 1
+    return Figure((9.5, height), dpi=130, layout="compressed").subplots()
+
+
+def save(ax: Axes, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        ax.figure.savefig(path, bbox_inches="tight")  # type: ignore[union-attr]
+
+
+def plot_starbursts(ax: Axes, centroids: np.ndarray, lattice: Lattice) -> None:
+    """A line from each neuron to its centroid; on a large map, from an even spread of them."""
+    stride = math.ceil(math.sqrt(lattice.size / _MOST_RAYS))
+    neurons = np.arange(lattice.size).reshape(lattice.shape)[::stride, ::stride].ravel()
+    ends = np.stack([_points(neurons, lattice), _points(centroids[neurons], lattice)], axis=1)
+    if lattice.toroidal:  # a line across the seam would cross the whole picture instead
+        ends = ends[(np.ptp(ends, axis=1) <= np.array(lattice.shape[::-1]) / 2).all(axis=1)]
+    ax.add_collection(LineCollection(list(ends), colors="0.35", linewidths=0.4), autolim=False)
+
+
+def label_neurons(ax: Axes, classes: np.ndarray, names: Sequence[str], lattice: Lattice) -> None:
+    """Colour the neurons that have a class (others have -1), with a legend."""
+    colours, size = colormaps["tab20"], min(100_000 / lattice.size, 45)
+    found, counts = np.unique(classes[classes >= 0], return_counts=True)
+    shown = np.sort(found[np.argsort(-counts)[: colours.N]])
+    style: dict[str, Any] = {"s": size, "edgecolors": "black", "linewidths": 0.4 * (size > 20)}
+    dots = [
+        ax.scatter(*_points(np.flatnonzero(classes == kind), lattice).T, color=colour, **style)
+        for kind, colour in zip(shown, colours(np.r_[0:20:2, 1:20:2]), strict=False)
+    ]
+    legend = ax.figure.legend(
+        dots,
+        [names[kind][:24].replace("$", r"\$") for kind in shown],
+        loc="outside right upper",
+        markerscale=math.sqrt(45 / size),
+    )
+    legend.set_frame_on(False)
+
+
+def _points(neurons: np.ndarray, lattice: Lattice) -> np.ndarray:
+    y, x = lattice.positions(neurons)
+    return np.stack([x, y / lattice.row_spacing], axis=-1)
 
 
 def plot_umatrix(ax: Axes, umatrix: np.ndarray, lattice: Lattice) -> AxesImage:

@@ -2,15 +2,13 @@
 
 import base64
 import html
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from matplotlib.figure import Figure
 
-from dnm_spark.report.figures import label_clusters, plot_umatrix
+from dnm_spark.report.figures import label_clusters, map_figure, plot_umatrix, save
 from dnm_spark.report.summary import summary
 from dnm_spark.som.lattice import Lattice
 
@@ -33,16 +31,11 @@ img {{ max-width: 100% }} th {{ text-align: left; padding-right: 1.5rem; vertica
 def write_report(lattice: Lattice, metrics: Mapping[str, Any], neurons: Path, out: Path) -> None:
     table = pq.read_table(neurons, columns=["umatrix", "cluster", "hits"])
     umatrix, clusters, hits = (column.to_numpy() for column in table.columns)
-    height = min(max(8 * lattice.rows / lattice.cols, 1.5), 10) + 1
-    figure = Figure((9.5, height), dpi=130, layout="compressed")
-    ax = figure.subplots()
-    figure.colorbar(plot_umatrix(ax, umatrix, lattice), label="distance to neighbours")
+    ax = map_figure(lattice)
+    ax.figure.colorbar(plot_umatrix(ax, umatrix, lattice), label="distance to neighbours")
     label_clusters(ax, metrics.get("cluster_labels", []), clusters, hits, lattice)
     picture = out / "figures" / "umatrix.png"
-    picture.parent.mkdir()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(picture, bbox_inches="tight")
+    save(ax, picture)
 
     rows = "".join(
         f"\n<tr><th>{name}</th><td>{html.escape(words)}</td></tr>"

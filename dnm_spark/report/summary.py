@@ -14,6 +14,8 @@ def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
         "(mean distance from a row to its neuron)",
         "Topographic error": f"{metrics['topographic_error']:.3f} "
         "(share of rows whose two nearest neurons do not touch)",
+        "Convergence": f"{metrics['convergence']:.3f} "
+        "(1 if the map is in order and its neurons are spread like the rows)",
     }
     if "homogeneity" in metrics:
         lines["Homogeneity"] = (

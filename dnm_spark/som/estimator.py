@@ -1,6 +1,7 @@
 """`SOM`, the scikit-learn face of the map."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from dnm_spark.som.checks import checked_rows, for_training
 from dnm_spark.som.compiled import all_cores, read_only
 from dnm_spark.som.lattice import Topology
 from dnm_spark.som.neighbourhood import Neighbourhood
+from dnm_spark.som.online import train_online
 from dnm_spark.som.plan import Plan
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Matches, Metric, Search
@@ -48,6 +50,12 @@ class SOM(TransformerMixin, BaseEstimator):
         more closely and folds the map more. By default 1 to 1.5, or more where rows are scarce.
     epochs : int
         Passes over every row at the final width.
+    algorithm : "batch" or "online"
+        "online" is the trainer of Zheng and Hamel's paper: `steps` single rows at a constant
+        `learning_rate`, in a shrinking flat disc. It is Euclidean, runs on one thread, and takes
+        time in proportion to steps x neurons x features.
+    steps : int
+    learning_rate : float
     warm_start : bool
         Let `fit` start from the current `codebook_`.
     n_jobs : int, optional
@@ -82,6 +90,9 @@ class SOM(TransformerMixin, BaseEstimator):
         sigma: Sequence[float] | None = None,
         final_sigma: float | None = None,
         epochs: int = Plan.epochs,
+        algorithm: Literal["batch", "online"] = "batch",
+        steps: int = 100_000,
+        learning_rate: float = 0.6,
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -95,6 +106,9 @@ class SOM(TransformerMixin, BaseEstimator):
         self.sigma = sigma
         self.final_sigma = final_sigma
         self.epochs = epochs
+        self.algorithm = algorithm
+        self.steps = steps
+        self.learning_rate = learning_rate
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -120,9 +134,8 @@ class SOM(TransformerMixin, BaseEstimator):
             epochs=self.epochs,
             seed=self._seed(),
         )
-        rows, threads = self._rows(X, errors, sample_weight, reset=not going_on), self._threads()
-        source = ArraySource(for_training(rows, self.metric), self.metric, threads)
-        self.codebook_: np.ndarray = read_only(train(source, plan, threads))
+        rows = self._rows(X, errors, sample_weight, reset=not going_on)
+        self.codebook_: np.ndarray = read_only(self._train(for_training(rows, self.metric), plan))
         self.lattice_ = plan.lattice(self.codebook_.shape)
         self.labels_ = self._bmus(rows)
         return self
@@ -174,6 +187,20 @@ class SOM(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         check_is_fitted(self, "codebook_")
         return np.array(["map_row", "map_col"], dtype=object)
+
+    def _train(self, rows: Rows, plan: Plan) -> np.ndarray:
+        source = ArraySource(rows, self.metric, self._threads())
+        if self.algorithm == "batch":
+            return train(source, plan, source.threads)
+        if self.algorithm != "online":
+            raise DnmError(f"algorithm must be batch or online, not {self.algorithm!r}.")
+        if self.metric != "euclidean" or rows.errors is not None:
+            raise DnmError("The online algorithm is Euclidean, and takes no measurement errors.")
+        if self.sigma is not None or self.final_sigma is not None:
+            raise DnmError("The online algorithm has its own schedule; leave the widths unset.")
+        start = train(source, replace(plan, sigma=[]), source.threads)
+        lattice = plan.lattice(start.shape)
+        return train_online(rows, start, lattice, self.steps, self.learning_rate, plan.seed)
 
     def _rows(self, X: Any, errors: Any, weights: Any = None, reset: bool = False) -> Rows:
         if not reset:

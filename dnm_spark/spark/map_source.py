@@ -1,13 +1,15 @@
 """Partitions as a source of per-neuron sums. Rows stay on the executors."""
 
 import math
+import operator
 import pickle
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
 
+from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import Metric, Search
@@ -22,6 +24,7 @@ from dnm_spark.spark.session import task_threads
 _BLOCK_BYTES = 4 << 20  # of sums in one packed value
 SEARCH_BYTES = 24 << 20  # the search sorts its rows, and gains from having many at once
 _FETCH_BYTES = 64 << 20  # of sums in one result for the driver
+_TALLY_VALUES = 1 << 18  # few enough to stay in cache
 
 
 class SparkSource:
@@ -40,6 +43,17 @@ class SparkSource:
         summary = reduced(self._scan, pieces, partial(merge, sampling=sampling))
         assert summary is not None
         return summary
+
+    def embedding(self, codebook: np.ndarray) -> Embedding:
+        rows, edges = self._rows, edges_of(codebook)
+
+        def pieces(batches: Batches) -> Iterator[Tally]:
+            size = max(_TALLY_VALUES // len(edges), edges.shape[1])
+            return (Tally.of(few, edges) for part in rows(batches) for few in part.batches(size))
+
+        tally = reduced(self._scan, pieces, partial(reduce, operator.add))
+        assert tally is not None
+        return Embedding(codebook, tally)
 
     def sums(
         self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int

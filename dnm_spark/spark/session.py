@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from py4j.protocol import Py4JJavaError
 from pyspark import StorageLevel, TaskContext
 from pyspark.errors import PySparkException
@@ -118,6 +119,12 @@ def task_slots(spark: SparkSession) -> int | None:
         return None
     cpus = int(float(spark.conf.get("spark.task.cpus", "1") or 1))
     return max(spark.sparkContext.defaultParallelism // max(cpus, 1), 1)
+
+
+def task_random(seed: int) -> np.random.Generator:
+    """Different in each partition, and the same when a task is tried again."""
+    context = TaskContext.get()
+    return np.random.default_rng([seed, context.partitionId() if context else 0])
 
 
 def task_threads() -> int:

@@ -1,8 +1,7 @@
 """Deal the table's rows out to Horovod ranks, and bring back the trained network."""
 
-import tempfile
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +10,13 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
 from dnm_spark.autoencoder.network import Trained
-from dnm_spark.autoencoder.ranks import joined
-from dnm_spark.autoencoder.shard import Shard
+from dnm_spark.autoencoder.ranks import train_rank
+from dnm_spark.autoencoder.shard import as_block
+from dnm_spark.progress import tell
 from dnm_spark.settings import Settings
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack, unpack
 from dnm_spark.spark.barrier import rendezvous
-from dnm_spark.spark.session import task_threads
+from dnm_spark.spark.session import task_random, task_threads
 from dnm_spark.tables.preparation import Preparation
 from dnm_spark.tables.table import Numbers, Selection
 
@@ -29,20 +29,25 @@ _BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenl
 def train_autoencoder(
     selection: Selection, preparation: Preparation, settings: Settings, progress: Path | None = None
 ) -> Trained:
-    """Rank 0 appends "epoch loss" lines to `progress`, if it can see that file's folder."""
+    """Rank 0 tells `progress` lines of "epoch limit loss"."""
     fraction = min(settings.workers * MAX_ROWS_PER_RANK / preparation.rows, 1.0)
     weight = selection.choice.weight
     to_blocks = partial(_blocks, selection.numbers, preparation, settings, weight, fraction)
-    shards = selection.values.map(to_blocks, PACKED).repartition(settings.workers)
-    shape = int(preparation.rows * fraction / settings.workers), preparation.n_features
-    return train_ranks(shards.sortWithinPartitions("key"), shape, settings, progress)[0]
+    blocks = selection.values.map(to_blocks, PACKED)
+    shards = blocks.repartition(settings.workers).sortWithinPartitions("key")
+    rows_each = int(preparation.rows * fraction / settings.workers)
+    return train_ranks(shards, rows_each, preparation.used, settings, progress)[0]
 
 
 def train_ranks(
-    shards: DataFrame, shape: tuple[int, int], settings: Settings, progress: Path | None = None
+    shards: DataFrame,
+    rows_each: int,
+    used: Sequence[bool],
+    settings: Settings,
+    progress: Path | None = None,
 ) -> list[Trained]:
-    """Run a rank on each partition of packed blocks, of about `shape` rows and features."""
-    task = partial(_rank, shape, settings, progress)
+    """Run a rank on each partition of packed blocks."""
+    task = partial(_rank, rows_each, used, settings, progress)
     return list(gathered(shards.mapInArrow(task, PACKED, barrier=settings.workers > 1)))
 
 
@@ -54,39 +59,24 @@ def _blocks(
     fraction: float,
     batches: Batches,
 ) -> Batches:
-    context = TaskContext.get()
-    random = np.random.default_rng([settings.seed, context.partitionId() if context else 0])
+    random = task_random(settings.seed)
     for batch in batches:
         batch = batch if fraction == 1 else batch.filter(random.random(len(batch)) < fraction)
-        rows = preparation(numbers(batch), weight)
-        weights = (rows.weights_or_ones() / preparation.mean_weight).astype(np.float32)
-        useful = np.flatnonzero((weights > 0) & ~np.isnan(rows.values).all(axis=1))
-        block = np.column_stack([rows.values, weights]).take(random.permutation(useful), axis=0)
+        block = as_block(preparation(numbers(batch), weight), preparation.mean_weight)
+        block = block.take(random.permutation(len(block)), axis=0)
         for part in np.array_split(block, _BLOCKS_PER_RANK * settings.workers):
             yield pack(part, key=int(random.integers(2**62)))
 
 
 def _rank(
-    shape: tuple[int, int], settings: Settings, progress: Path | None, batches: Batches
+    rows: int, used: Sequence[bool], settings: Settings, progress: Path | None, batches: Batches
 ) -> Batches:
-    meeting = rendezvous() if settings.workers > 1 else nullcontext()
-    with (
-        tempfile.TemporaryDirectory(prefix="dnm-shard-") as folder,
-        meeting,
-        joined(task_threads()) as ranks,
-    ):
-        from dnm_spark.autoencoder.training import train
+    context = TaskContext.get()
+    rank = context.partitionId() if context else 0
 
-        random = np.random.default_rng([settings.seed, ranks.rank])
-        shard = Shard(unpack(batches), shape[1] + 1, shape[0], Path(folder), random)
-        report = _reporter(progress if ranks.rank == 0 else None)
-        yield pack(train(shard, settings, settings.seed, ranks, report), key=ranks.rank)
+    def on_epoch(epoch: int, limit: int, loss: float) -> None:
+        tell(None if rank else progress, f"{epoch} {limit} {loss}")
 
-
-def _reporter(progress: Path | None) -> Callable[[int, float], None]:
-    def report(epoch: int, loss: float) -> None:
-        if progress:
-            with suppress(OSError), progress.open("a") as file:
-                file.write(f"{epoch} {loss}\n")
-
-    return report
+    with rendezvous() if settings.workers > 1 else nullcontext():
+        trained = train_rank(unpack(batches), rows, used, settings, task_threads(), on_epoch)
+    yield pack(trained, key=rank)

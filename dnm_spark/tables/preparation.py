@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from dnm_spark.analysis.moments import Moments
 from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
 from dnm_spark.tables.columns import Choice, check_numeric, find, has
-from dnm_spark.tables.moments import Moments
 from dnm_spark.tables.table import Selection, Table
 
 

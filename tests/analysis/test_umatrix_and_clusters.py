@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dnm_spark import SOM
-from dnm_spark.analysis.clusters import basins
+from dnm_spark.analysis.clusters import basins, centroids, smoothed
 from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.som.lattice import Lattice
 
@@ -16,11 +16,12 @@ def test_an_odd_neuron_shows_across_the_seam_of_a_torus(topology, neighbours):
     assert umatrix(codebook, Lattice(6, 9, topology))[2, -1] == 0
 
 
-@pytest.mark.parametrize("name", ["dim064_v4", "landsat_v7", "digits_v4"])
-def test_umatrix_and_basins_equal_popsom(real_tables, name):
-    popsom, lattice = np.load(real_tables / "popsom_reference" / f"{name}.npz"), Lattice(20, 25)
+def test_umatrix_and_basins_equal_popsom(popsom):
+    lattice = Lattice(20, 25)
     heights = umatrix(popsom["codebook"].reshape(20, 25, -1), lattice)
     np.testing.assert_allclose(heights.ravel(), popsom["umatrix"], rtol=1e-12)
+    np.testing.assert_allclose(smoothed(heights, lattice), popsom["r_umatrix_smooth"], rtol=1e-6)
+    np.testing.assert_array_equal(centroids(heights, lattice), popsom["r_centroid"])
     expected = np.unique(popsom["r_centroid"], return_inverse=True)[1]
     np.testing.assert_array_equal(basins(heights, lattice), expected)
 

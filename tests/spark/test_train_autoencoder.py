@@ -1,12 +1,13 @@
 """Real Horovod ranks in a real barrier stage."""
 
+import pickle
 import sys
 
 import numpy as np
 import pytest
 
 from dnm_spark.errors import DnmError
-from dnm_spark.settings import Settings
+from dnm_spark.settings import KINDS, Settings
 from dnm_spark.spark.arrow import PACKED, pack
 from dnm_spark.spark.barrier import check_slots, rank_variables
 from dnm_spark.spark.session import spark_work
@@ -31,8 +32,8 @@ def train_on(spark, shards, **settings):
 
     frame = spark.range(len(blocks), numPartitions=len(blocks)).mapInArrow(own_block, PACKED)
     with spark_work():
-        chosen = Settings(workers=len(blocks), latent=4, **settings)
-        return train_ranks(frame.localCheckpoint(), (4000, 6), chosen)
+        chosen = Settings(workers=len(blocks), **{"latent": 4, "neighbour_weight": 0} | settings)
+        return train_ranks(frame.localCheckpoint(), 4000, [True] * 6, chosen)
 
 
 def unexplained(network, rows):
@@ -40,7 +41,7 @@ def unexplained(network, rows):
 
 
 def assert_identical(first, second):
-    np.testing.assert_equal(vars(first.network), vars(second.network))
+    assert pickle.dumps(first.network) == pickle.dumps(second.network)
 
 
 @needs_horovod
@@ -60,9 +61,19 @@ def test_two_ranks_end_identical_and_learn_from_each_other(spark, rng):
 @needs_horovod
 @pytest.mark.parametrize("sizes", [(0, 3000), (30_000, 3), (1, 0)])
 def test_uneven_and_empty_shards_finish(spark, rng, sizes):
-    first, second = train_on(spark, [in_plane(rng, 0, size) for size in sizes], max_epochs=8)
+    first, second = train_on(spark, [in_plane(rng, 0, size) for size in sizes], max_epochs=60)
     assert_identical(first, second)
-    assert first.losses[-1] < 0.05
+    assert first.unexplained < 0.05
+
+
+@needs_horovod
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_and_term_keeps_two_ranks_identical(spark, rng, kind):
+    shards = [in_plane(rng, 0), in_plane(rng, 2, 0 if kind == "sparse" else 500)]
+    terms = {"neighbour_weight": 0.1, "cluster_weight": float(kind in ("basic", "sparse"))}
+    first, second = train_on(spark, shards, autoencoder=kind, filters=[8], max_epochs=30, **terms)
+    assert_identical(first, second)
+    assert unexplained(first.network, in_plane(rng, 0)) < 0.3
 
 
 def test_training_stops_early_and_ignores_missing_values(spark, rng):

@@ -15,7 +15,7 @@ class Moments:
 
     @staticmethod
     def of(values: np.ndarray, weights: np.ndarray | None) -> "Moments":
-        known = ~np.isnan(values)
+        values, known = values.astype(np.float64, copy=False), ~np.isnan(values)
         weights = np.ones(len(values)) if weights is None else weights
         # Measured from one of its own values, a constant feature has a spread of exactly zero.
         base = np.fmax.reduce(values, axis=0, initial=-np.inf, where=weights[:, None] > 0)
@@ -37,6 +37,10 @@ class Moments:
     @property
     def variance(self) -> np.ndarray:
         return _ratio(self.squares, self.mass)
+
+    @property
+    def sample_variance(self) -> np.ndarray:
+        return _ratio(self.variance * self.present, self.present - 1)
 
 
 def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:

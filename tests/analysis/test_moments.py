@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnm_spark.tables.moments import Moments
+from dnm_spark.analysis.moments import Moments
 
 
 @given(st.integers(0, 2**32), st.lists(st.integers(0, 200), max_size=5), st.booleans())

@@ -1,0 +1,71 @@
+"""The autoencoder on Spark: two ranks against one, and encoding against a plain copy."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import inputs
+from benchmarks.measure import table, timed
+from dnm_spark.model import Model
+from dnm_spark.progress import following
+from dnm_spark.settings import Settings
+from dnm_spark.spark.encode import encode
+from dnm_spark.spark.prepare import learn_preparation
+from dnm_spark.spark.session import own_session, spark_work
+from dnm_spark.spark.train_autoencoder import train_autoencoder
+from dnm_spark.tables.columns import choose
+from dnm_spark.tables.files import open_table
+
+ROWS, FEATURES, EPOCHS = 4_000_000, 32, 30
+
+
+def run() -> None:
+    with tempfile.TemporaryDirectory() as scratch, own_session(None, None) as spark, spark_work():
+        folder = inputs.write_jittered(Path(scratch, "rows"), ROWS, FEATURES, as_array=False)
+        source = open_table(spark, str(folder))
+        selection = source.select(choose(source.numeric, Settings()))
+        preparation = learn_preparation(selection, Settings())
+        network = _two_against_one(selection, preparation, Path(scratch, "log"))
+
+        row = table(f"{ROWS:,} x {FEATURES}", "Encode", "Spark's read and write", "Ratio")
+        frames = (
+            encode(selection, Model(Settings(), preparation, {}, network)),
+            spark.read.parquet(str(folder)),
+        )
+        ours, plain = (
+            timed(lambda frame=frame: frame.write.parquet(f"{scratch}/out", "overwrite"), 99, 2)[0]
+            for frame in frames
+        )
+        row(ours, plain, ours / plain)
+
+
+def _two_against_one(selection, preparation, log: Path):
+    """Two ranks get more and more epochs, until they match one rank on rows that neither saw."""
+    row = table(
+        f"Ranks of one thread on {ROWS:,} x {FEATURES}",
+        *("Ranks", "Epochs", "Loss on new rows", "Seconds in epochs", "Seconds in all"),
+    )
+    unseen = preparation(inputs.jittered(200_000, FEATURES, seed=99).astype(float), None).values
+
+    def train(workers: int, epochs: int):
+        settings = Settings(
+            workers=workers, max_epochs=epochs, early_stopping=False, neighbour_weight=0
+        )
+        ends: list[float] = []
+        with following(log, lambda _: ends.append(time.perf_counter())):
+            whole, trained = timed(
+                lambda: train_autoencoder(selection, preparation, settings, log), 0
+            )
+        network = trained.network
+        loss = float(np.mean((network.decode(network.encode(unseen)) - unseen) ** 2))
+        row(workers, epochs, f"{loss:.4f}", (ends[-1] - ends[0]) * epochs / (epochs - 1), whole)
+        return loss, network
+
+    train(2, 2)  # loads TensorFlow in both workers
+    target, network = train(1, EPOCHS)
+    for epochs in range(EPOCHS - 5, 2 * EPOCHS + 1, 5):
+        if train(2, epochs)[0] <= target:
+            break
+    return network

@@ -1,0 +1,111 @@
+"""A rank's shard as the batches that the compiled steps take."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dnm_spark.autoencoder.grid import Grid
+from dnm_spark.autoencoder.losses import Batch
+from dnm_spark.autoencoder.network import Inlet
+from dnm_spark.autoencoder.ranks import Ranks
+from dnm_spark.autoencoder.shard import Shard
+from dnm_spark.errors import DnmError
+from dnm_spark.settings import Settings
+
+#: An epoch is a pass over the rows, or this many rows if there are more.
+ROWS_PER_EPOCH = 1 << 18
+
+#: The neighbour term alone squeezes detail into wiggles too small for a map to follow. So the
+#: decoder gets each code blurred by this share of the codes' spread, and detail has to stand out.
+JITTER = 0.15
+
+STEPS_PER_ROUND = 128
+VALUES_PER_ROUND = 8 << 20
+SAMPLE_ROWS, SAMPLE_VALUES = 16_384, 32 << 20
+_NOISE_STARTS = 1 << 18
+
+
+class Feed:
+    """Every rank gets the same number of equal rounds, whatever its shard holds."""
+
+    def __init__(self, shard: Shard, used: Sequence[bool], settings: Settings, ranks: Ranks):
+        self.n_rows, n_held = ranks.sum(np.array([shard.n_rows, len(shard.validation)])).tolist()
+        if self.n_rows == 0:
+            raise DnmError("The autoencoder got no row that has both values and weight.")
+        self._random = np.random.default_rng([settings.seed, ranks.rank, 1])
+        self._size, n_features = settings.batch_size, sum(used)
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES // n_features, shard.n_rows)
+        #: Some training rows: the values, then the weight.
+        self.sample = next(shard.chunks(max(size, 1)))
+
+        self.grid = grid = Grid.of(settings, len(used))
+        inputs = (grid.places(used), grid.width) if grid else (np.arange(n_features), n_features)
+        mean, spread = _level(self.sample, ranks)
+        self.inlet, self.varies = Inlet(mean, spread or 1.0, *inputs), spread > 0
+
+        steps = math.ceil(min(self.n_rows, ROWS_PER_EPOCH) / (ranks.size * self._size))
+        most = min(max(VALUES_PER_ROUND // (self._size * self.inlet.width), 1), STEPS_PER_ROUND)
+        self.rounds = math.ceil(steps / most)  # in an epoch
+        self.steps = math.ceil(steps / self.rounds)  # in a round
+        self._chunks = shard.chunks(self.steps * self._size)
+
+        self._neighbours, self._n_pairs = None, math.ceil(self._size / 2)
+        if settings.neighbours_weigh(n_features):
+            from dnm_spark.autoencoder.neighbours import Neighbours  # loads scikit-learn
+
+            values, weights = self.inlet(self.sample[:, :-1]), self.sample[:, -1]
+            self._neighbours = Neighbours(values, weights, self._random)
+
+        self._noise = self._jitter = None
+        if settings.autoencoder == "denoising":
+            rows = self._size + 2 * self._n_pairs * bool(self._neighbours)
+            self._noise = self._normal((self.steps, rows, self.inlet.width), settings.noise)
+        if self._neighbours:
+            self._jitter = self._normal(
+                (self.steps, self._size, settings.n_latent(n_features)), JITTER
+            )
+
+        # A handful of rows cannot spare any, and are judged on themselves.
+        held = shard.validation if n_held else self.sample
+        self.validation_weight = float(held[:, -1].sum())
+        self.validation = self._validation(held) if self.validation_weight else None
+
+    def next_round(self) -> Batch:
+        batches = self._batches(next(self._chunks))
+        if self._neighbours and self._jitter:
+            pairs = self._neighbours.pairs(self.steps, self._n_pairs)
+            batches = batches._replace(pairs=pairs, jitter=next(self._jitter))
+        return batches._replace(noise=next(self._noise)) if self._noise else batches
+
+    def _normal(self, shape: tuple[int, ...], spread: float) -> Iterator[np.ndarray]:
+        """Drawing normal numbers costs more than a step, so rounds take stretches of one supply."""
+        supply = spread * self._random.standard_normal(math.prod(shape) + _NOISE_STARTS, np.float32)
+        while True:
+            yield supply[self._random.integers(_NOISE_STARTS) :][: math.prod(shape)].reshape(shape)
+
+    def _validation(self, held: np.ndarray) -> Batch:
+        rows = np.resize(held, (math.ceil(len(held) / self._size) * self._size, held.shape[1]))
+        rows[len(held) :, -1] = 0
+        rows[:, -1] /= rows[:, -1].mean()
+        batches = self._batches(rows)
+        if self._neighbours:
+            pairs = self._neighbours.pairs_of(batches.values[:, : self._n_pairs])
+            return batches._replace(pairs=pairs)
+        return batches
+
+    def _batches(self, rows: np.ndarray) -> Batch:
+        values = self.inlet(rows[:, :-1]).reshape(-1, self._size, self.inlet.width)
+        no_noise = np.zeros((len(values), 1, 1), np.float32)
+        return Batch(values, rows[:, -1].reshape(-1, self._size), values[:, :0], no_noise, no_noise)
+
+
+def _level(rows: np.ndarray, ranks: Ranks) -> tuple[np.ndarray, float]:
+    """Each feature's mean and one spread for all, so that unscaled tables train as well."""
+    values = rows[rows[:, -1] > 0, :-1].astype(np.float64)
+    total, count = ranks.sum(
+        np.stack([np.nansum(values, axis=0), np.sum(values == values, axis=0)])
+    )
+    mean = total / np.maximum(count, 1)
+    square = ranks.sum(np.array([np.nansum((values - mean) ** 2)]))[0]
+    return mean.astype(np.float32), math.sqrt(square / count.sum())

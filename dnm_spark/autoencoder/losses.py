@@ -1,0 +1,96 @@
+"""What training minimises: the reconstruction error, and the terms that shape the code."""
+
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from dnm_spark.autoencoder.architectures import Autoencoder
+from dnm_spark.settings import AutoencoderSettings
+
+
+class Batch(NamedTuple):
+    """One step's inputs or, with one more axis in front, a round's."""
+
+    values: Any  # (rows, inputs), NaN where missing
+    weights: Any  # (rows,)
+    pairs: Any  # (2 x pairs, inputs): some rows, then a near neighbour of each
+    noise: Any  # to add to the values and the pairs; (1, 1) zeros for none
+    jitter: Any  # likewise for the codes, in units of their spread
+
+
+class Objective:
+    def __init__(self, model: Autoencoder, n_features: int, settings: AutoencoderSettings) -> None:
+        self.model, self._n_features, self._settings = model, n_features, settings
+        #: While fine-tuning: the map's neurons, and the centre of each one's cluster.
+        self.map: tuple[tf.Variable, tf.Variable] | None = None
+
+    def __call__(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        """The loss, and the mean squared reconstruction error in it. Missing values count as 0."""
+        model, settings, n = self.model, self._settings, batch.values.shape[0]
+        given = tf.concat([batch.values, batch.pairs], 0)
+        known = ~tf.math.is_nan(given)
+        inputs = tf.where(known, given + batch.noise, 0.0)
+        codes = model.encoder(inputs)
+        latent = codes[:n]
+
+        def mean(per_row: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_mean(per_row * batch.weights)
+
+        blurred = latent
+        if batch.pairs.shape[0]:
+            variance = tf.reduce_mean(tf.math.reduce_variance(latent, 0))
+            blurred += batch.jitter * tf.sqrt(variance + 1e-12)
+        errors = tf.where(known[:n], model.decoder(blurred) - batch.values, 0.0)
+        loss = unexplained = mean(tf.reduce_sum(tf.square(errors), 1)) / self._n_features
+        if settings.autoencoder == "sparse":
+            loss += settings.penalty * mean(tf.reduce_sum(tf.abs(latent), 1))
+        if settings.autoencoder == "contractive":
+            loss += settings.penalty * mean(jacobian_norms(model.encoder, inputs[:n]))
+        if batch.pairs.shape[0]:
+            weight = settings.neighbours_weigh(self._n_features)
+            loss += weight * neighbour_loss(*tf.split(codes[n:], 2))
+        if self.map:
+            loss += settings.cluster_weight * mean(cluster_losses(latent, *self.map))
+        return loss, unexplained
+
+
+def jacobian_norms(encoder: keras.Sequential, inputs: tf.Tensor) -> tf.Tensor:
+    """Per row, the squared Frobenius norm of a dense encoder's Jacobian.
+
+    That is W1 D1 W2 D2 ..., with each layer's slopes on the diagonal of D. The first layer enters
+    through W1'W1, so that nothing is rows x features x latent.
+    """
+    slopes = []
+    for layer in encoder.layers:
+        before = inputs @ layer.kernel + layer.bias
+        with tf.GradientTape() as tape:
+            tape.watch(before)
+            inputs = layer.activation(before)
+        slopes.append(tape.gradient(inputs, before))
+    rest = tf.linalg.diag(slopes[-1])  # (rows, latent, width of the layer reached)
+    for layer, slope in zip(encoder.layers[:0:-1], slopes[-2::-1], strict=True):
+        rest = tf.tensordot(rest, layer.kernel, [[2], [1]]) * slope[:, None]
+    first = encoder.layers[0].kernel
+    return tf.reduce_sum(tf.tensordot(rest, tf.matmul(first, first, True), 1) * rest, [1, 2])
+
+
+def neighbour_loss(rows: tf.Tensor, neighbours: tf.Tensor) -> tf.Tensor:
+    """How badly each row tells its own neighbour from the others', by 1 / (1 + distance^2)."""
+    own = tf.math.log1p(tf.reduce_sum(tf.square(rows - neighbours), 1))
+    return tf.reduce_mean(own + tf.math.log(tf.reduce_sum(1 / (1 + _squares(rows, neighbours)), 1)))
+
+
+def cluster_losses(latent: tf.Tensor, neurons: tf.Tensor, centres: tf.Tensor) -> tf.Tensor:
+    """Each row's squared distance from its cluster's centre, over the variance of all the rows.
+
+    Shrinking the whole code gains nothing; only drawing clusters together and apart does.
+    """
+    own = tf.gather(centres, tf.argmin(_squares(latent, neurons), 1))
+    variance = tf.reduce_sum(tf.math.reduce_variance(tf.concat([latent, own], 0), 0))
+    return tf.reduce_sum(tf.square(latent - own), 1) / (variance + 1e-12)
+
+
+def _squares(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    lengths = tf.reduce_sum(tf.square(a), 1)[:, None] + tf.reduce_sum(tf.square(b), 1)
+    return tf.maximum(lengths - 2 * tf.matmul(a, b, transpose_b=True), 0)

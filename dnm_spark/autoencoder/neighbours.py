@@ -1,0 +1,37 @@
+"""Pairs of rows that lie near each other, drawn from a bounded sample of a rank's rows."""
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils.extmath import randomized_svd
+
+NEAREST = 10
+COMPONENTS = 50  # nearness in the principal components is cheaper to find, and less noisy
+
+
+class Neighbours:
+    """`inputs` (n, width) have NaN where missing, which counts as the mean."""
+
+    def __init__(self, inputs: np.ndarray, weights: np.ndarray, random: np.random.Generator):
+        self._inputs, self._shares, self._random = inputs, np.cumsum(weights, dtype=float), random
+        self._axes = None
+        if min(inputs.shape) > COMPONENTS:
+            self._axes = randomized_svd(np.nan_to_num(inputs), COMPONENTS, n_iter=4)[2].T
+        self._index = NearestNeighbors(algorithm="brute").fit(self._projected(inputs))
+        count = min(NEAREST, len(inputs) - 1)
+        self._near = self._index.kneighbors(None, count)[1] if count else np.zeros((1, 1), int)
+
+    def pairs(self, steps: int, count: int) -> np.ndarray:
+        """(steps, 2 x count, width): rows drawn by weight, then a neighbour of each."""
+        drawn = self._shares.searchsorted(self._random.random((steps, count)) * self._shares[-1])
+        beside = self._near[drawn, self._random.integers(self._near.shape[1], size=drawn.shape)]
+        return self._inputs.take(np.hstack([drawn, beside]), axis=0)
+
+    def pairs_of(self, others: np.ndarray) -> np.ndarray:
+        """Likewise for `others` (steps, count, width), which are not in the sample."""
+        flat = others.reshape(-1, others.shape[-1])
+        near = self._index.kneighbors(self._projected(flat), self._near.shape[1])[1]
+        beside = near[np.arange(len(flat)), self._random.integers(near.shape[1], size=len(flat))]
+        return np.hstack([others, self._inputs[beside].reshape(others.shape)])
+
+    def _projected(self, inputs: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(inputs) if self._axes is None else np.nan_to_num(inputs) @ self._axes

@@ -1,0 +1,1 @@
+"""`dnm compare`: the plain map against each deep one, on a labelled table."""

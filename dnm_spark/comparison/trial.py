@@ -1,0 +1,106 @@
+"""One autoencoder and seed of a comparison, in memory. Labels only score the finished maps."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+
+from dnm_spark.analysis.clusters import centroids
+from dnm_spark.analysis.convergence import convergence, sampled_topographic_accuracy
+from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
+from dnm_spark.analysis.purity import class_counts, commonest, neighbour_agreement, purity
+from dnm_spark.autoencoder.ranks import train_rank
+from dnm_spark.autoencoder.shard import as_block
+from dnm_spark.comparison.design import Design, Sample
+from dnm_spark.settings import Settings
+from dnm_spark.som.checks import for_training
+from dnm_spark.som.estimator import SOM
+from dnm_spark.som.lattice import Lattice
+from dnm_spark.som.rows import Rows
+
+
+class Outcome(NamedTuple):
+    measures: dict[str, Any]
+    lattice: Lattice
+    umatrix: np.ndarray
+    classes: np.ndarray  # each neuron's commonest, or -1
+
+
+class _Fitted(NamedTuple):
+    som: SOM
+    seconds: float
+    convergence: float  # as popsom estimates it
+    convergence_all_rows: float
+
+
+def run_trial(
+    sample: Sample, design: Design, maps: Sequence[Settings], threads: int
+) -> Iterator[Outcome]:
+    """`maps` differ only in their shape."""
+    first, rows, start = maps[0], sample.rows, time.perf_counter()
+    train, test = design.divide(sample, first.seed)
+    if first.autoencoder != "none":
+        block = as_block(rows.take(train), rows.weights_or_ones().mean())
+        network = train_rank([block], len(block), sample.used, first, threads).network
+        rows = rows._replace(values=network.encode(rows.values))
+    network_seconds = time.perf_counter() - start
+    mapped, other = (test, train) if design.paper else (train, test)
+    for settings, algorithm in product(maps, design.algorithms):
+        random, on_map = np.random.default_rng(settings.seed), rows.take(mapped)
+        options = design.candidates(settings, algorithm)
+        fits = (_fit(SOM(**chosen, n_jobs=threads), on_map, random) for chosen in options)
+        best = max(fits, key=lambda fitted: fitted.convergence)
+        som, size = best.som, best.som.lattice_.size
+        bmus = som.predict(rows.values, rows.errors)
+        counts = class_counts(bmus[mapped], sample.classes[mapped], size)
+        classes, heights = commonest(counts), som.umatrix()
+        ends = np.append(centroids(heights, som.lattice_), -1)
+        by_cluster = class_counts(ends[bmus[test]], sample.classes[test], size)
+        scored = test[(sample.classes[test] >= 0) & (bmus[test] >= 0)]
+        micro, macro = purity(counts)
+        measures = {
+            "autoencoder": settings.autoencoder,
+            "map": str(som.lattice_),
+            "algorithm": algorithm,
+            "seed": settings.seed,
+            "accuracy": _accuracy(som, classes, bmus[other], sample.classes[other]),
+            "homogeneity": purity(by_cluster)[0],
+            "n_clusters": np.count_nonzero(by_cluster.sum(axis=1)),
+            "adjusted_rand": adjusted_rand_score(sample.classes[scored], ends[bmus[scored]]),
+            "map_seconds": best.seconds,
+            "autoencoder_seconds": network_seconds,
+            "convergence_index": best.convergence,
+            "convergence_index_all_rows": best.convergence_all_rows,
+            "latent": rows.values.shape[1],
+            "micro_purity": micro,
+            "macro_purity": macro,
+            "compression": counts.sum() / np.count_nonzero(classes >= 0),
+            "neighbour_agreement": neighbour_agreement(classes, som.lattice_),
+        }
+        yield Outcome(measures, som.lattice_, heights, classes)
+
+
+def _fit(som: SOM, rows: Rows, random: np.random.Generator) -> _Fitted:
+    start = time.perf_counter()
+    som.fit(rows.values, sample_weight=rows.weights, errors=rows.errors)
+    seconds = time.perf_counter() - start
+    apart = som.best_units(rows.values, rows.errors).apart(som.lattice_)[som.labels_ >= 0]
+    tally = Tally.of(for_training(rows, som.metric), edges_of(som.codebook_))
+    embedding = Embedding(som.codebook_, tally).accuracy
+    estimate = convergence(embedding, sampled_topographic_accuracy(apart, random))
+    return _Fitted(som, seconds, estimate, convergence(embedding, 1 - apart.mean()))
+
+
+def _accuracy(som: SOM, classes: np.ndarray, bmus: np.ndarray, truth: np.ndarray) -> float:
+    """Rows that the map has not seen take the class of their neuron, or of the nearest with one."""
+    scored = (bmus >= 0) & (truth >= 0)
+    neurons, hit = som.codebook_.reshape(len(classes), -1), np.flatnonzero(classes >= 0)
+    classes, empty = classes.copy(), np.setdiff1d(bmus[scored], hit)
+    if len(empty):
+        nearest = NearestNeighbors(n_neighbors=1, metric=som.metric).fit(neurons[hit])
+        classes[empty] = classes[hit[nearest.kneighbors(neurons[empty])[1][:, 0]]]
+    return float(np.mean(classes[bmus[scored]] == truth[scored]))

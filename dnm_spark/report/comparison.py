@@ -1,0 +1,61 @@
+"""A comparison's tables and starburst pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from dnm_spark.analysis.clusters import centroids
+from dnm_spark.comparison.trial import Outcome
+from dnm_spark.report.figures import label_neurons, map_figure, plot_starbursts, plot_umatrix, save
+
+_KEYS = ["autoencoder", "map", "algorithm"]
+
+#: The paper's columns come first. Each has its heading and its number format.
+_COLUMNS = {
+    "homogeneity": ("homog.", ".3f"),
+    "n_clusters": ("nclust", ".1f"),
+    "map_seconds": ("time", ".2f"),
+    "convergence_index": ("conv.", ".3f"),
+    "latent": ("dim", ".0f"),
+    "convergence_index_all_rows": ("conv. all", ".3f"),
+    "adjusted_rand": ("ARI", ".3f"),
+    "accuracy": ("held-out", ".3f"),
+}
+_RESOLUTION = {
+    "accuracy": ("held-out", ".3f"),
+    "micro_purity": ("micro purity", ".3f"),
+    "macro_purity": ("macro purity", ".3f"),
+    "compression": ("rows a hit", ".1f"),
+    "neighbour_agreement": ("neighbours agree", ".3f"),
+}
+
+
+def tables(trials: pd.DataFrame) -> str:
+    """Means over the seeds; with several maps, a second table on what resolution brings."""
+    means = trials.groupby(_KEYS, sort=False).mean()
+    return "\n\n".join(
+        pd.DataFrame(
+            {head: means[name].map(f"{{:{spec}}}".format) for name, (head, spec) in columns.items()}
+        )
+        .reset_index()
+        .to_string(index=False)
+        for columns in [_COLUMNS] + [_RESOLUTION] * (trials["map"].nunique() > 1)
+    )
+
+
+def write_comparison(outcomes: Sequence[Outcome], names: list[str], out: Path) -> pd.DataFrame:
+    """Write `trials.csv` and each first seed's picture, and return the trials."""
+    trials = pd.DataFrame([outcome.measures for outcome in outcomes])
+    trials.to_csv(out / "trials.csv", index=False)
+    for number, first in trials.drop_duplicates(_KEYS).iterrows():
+        _, lattice, umatrix, classes = outcomes[number]
+        ax = map_figure(lattice)
+        ax.figure.colorbar(plot_umatrix(ax, umatrix, lattice), label="distance to neighbours")
+        plot_starbursts(ax, centroids(umatrix, lattice), lattice)
+        label_neurons(ax, classes, names, lattice)
+        ax.set_title(
+            f"{first.autoencoder}: homogeneity {first.homogeneity:.2f}, {first.n_clusters} clusters"
+        )
+        save(ax, out / "figures" / f"{'-'.join(first[_KEYS])}.png")
+    return trials

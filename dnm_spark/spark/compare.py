@@ -1,0 +1,87 @@
+"""A comparison on Spark: one bounded sample of the table, and a task per trial."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import SparkSession
+from threadpoolctl import threadpool_limits
+
+from dnm_spark.comparison.design import Design, Sample
+from dnm_spark.comparison.trial import Outcome, run_trial
+from dnm_spark.errors import DnmError
+from dnm_spark.progress import tell
+from dnm_spark.settings import Settings
+from dnm_spark.som.rows import Rows
+from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
+from dnm_spark.spark.prepare import learn_preparation
+from dnm_spark.spark.session import task_random, task_threads
+from dnm_spark.tables.columns import choose, find
+from dnm_spark.tables.table import Table
+
+MAX_ROWS, MAX_VALUES = 1_000_000, 128_000_000
+
+
+def draw_sample(table: Table, settings: Settings, split: str | None) -> tuple[Sample, int]:
+    """The scaled rows, or a random share of a large table's; and the number in the table."""
+    split = split and find(split, table.numeric)
+    settings = settings.changed({"exclude": [*settings.exclude, *([split] if split else [])]})
+    # No result names a row, so the id's place is free to carry the split.
+    selection = table.select(replace(choose(table.numeric, settings), id=split))
+    preparation = learn_preparation(selection, settings)
+    fraction = min(MAX_ROWS, MAX_VALUES / preparation.n_features) / preparation.rows
+    numbers, weight = selection.numbers, selection.choice.weight
+
+    def task(batches: Batches) -> Batches:
+        random = task_random(settings.seed)
+        for batch in batches:
+            batch = batch.filter(random.random(len(batch)) < fraction)
+            yield pack((preparation(numbers(batch), weight), batch.select(["id", "label"])))
+
+    rows, carried = zip(*gathered(selection.rows.map(task, PACKED)), strict=True)
+    parts, labels = (column.cast(pa.string()).to_pandas() for column in pa.concat_batches(carried))
+    classes, names = pd.factorize(labels, sort=True)
+    is_test = _is_test(parts, split) if split else None
+    sample = Sample(Rows.concatenate(rows), preparation.used, classes, list(names), is_test)
+    return sample, preparation.rows
+
+
+def run_trials(
+    spark: SparkSession,
+    sample: Sample,
+    design: Design,
+    trials: Sequence[Sequence[Settings]],
+    progress: Path,
+) -> list[Outcome]:
+    """Each finished trial adds a line to `progress`."""
+    # Pickled here, so that Spark ships the sample as one block that it need not look into.
+    task = partial(_trials, pickle.dumps(sample, protocol=5), design, trials, progress)
+    numbers = spark.range(len(trials), numPartitions=len(trials))
+    return list(gathered(numbers.mapInArrow(task, PACKED)))
+
+
+def _trials(
+    sample: bytes,
+    design: Design,
+    trials: Sequence[Sequence[Settings]],
+    progress: Path,
+    batches: Batches,
+) -> Batches:
+    for number in (number for batch in batches for number in batch["id"].to_pylist()):
+        with threadpool_limits(task_threads()):
+            yield from map(
+                pack, run_trial(pickle.loads(sample), design, trials[number], task_threads())
+            )
+        tell(progress, str(number))
+
+
+def _is_test(parts: pd.Series, column: str) -> np.ndarray:
+    parts = parts.str.strip().str.lower()
+    if len(other := parts[~parts.isin(["train", "test"])]):
+        raise DnmError(f"Column '{column}' must hold train or test, not {other.iloc[0]!r}.")
+    return (parts == "test").to_numpy()
