@@ -45,13 +45,24 @@ def _two_against_one(selection, preparation, log: Path):
     """Two ranks get more and more epochs, until they match one rank on rows that neither saw."""
     row = table(
         f"Ranks of one thread on {ROWS:,} x {FEATURES}",
-        *("Ranks", "Epochs", "Loss on new rows", "Seconds in epochs", "Seconds in all"),
+        *(
+            "Ranks",
+            "Epochs",
+            "Learning rate",
+            "Loss on new rows",
+            "Seconds in epochs",
+            "Seconds in all",
+        ),
     )
     unseen = preparation(inputs.jittered(200_000, FEATURES, seed=99).astype(float), None).values
 
-    def train(workers: int, epochs: int):
+    def train(workers: int, epochs: int, rate: float = Settings().learning_rate):
         settings = Settings(
-            workers=workers, max_epochs=epochs, early_stopping=False, neighbour_weight=0
+            workers=workers,
+            learning_rate=rate,
+            max_epochs=epochs,
+            early_stopping=False,
+            neighbour_weight=0,
         )
         ends: list[float] = []
         with following(log, lambda _: ends.append(time.perf_counter())):
@@ -60,12 +71,20 @@ def _two_against_one(selection, preparation, log: Path):
             )
         network = trained.network
         loss = float(np.mean((network.decode(network.encode(unseen)) - unseen) ** 2))
-        row(workers, epochs, f"{loss:.4f}", (ends[-1] - ends[0]) * epochs / (epochs - 1), whole)
+        row(
+            workers,
+            epochs,
+            str(rate),
+            f"{loss:.4f}",
+            (ends[-1] - ends[0]) * epochs / (epochs - 1),
+            whole,
+        )
         return loss, network
 
     train(2, 2)  # loads TensorFlow in both workers
     target, network = train(1, EPOCHS)
-    for epochs in range(EPOCHS - 5, 2 * EPOCHS + 1, 5):
+    train(1, EPOCHS, 0.006)  # longer strides help one rank too
+    for epochs in range(EPOCHS - 3, 2 * EPOCHS + 1, 3):
         if train(2, epochs)[0] <= target:
             break
     return network

@@ -14,7 +14,7 @@ from tests import reference
 pytestmark = pytest.mark.usefixtures("spark")
 
 FEATURES = ["mag.g", "mag/r", "mag i", "flux`z"]
-SETTINGS = {"id": "object id", "label": "class", "map": "11x7", "latent": 3, "max_epochs": 10}
+SETTINGS = {"id": "object id", "label": "class", "map": "11x7", "latent": 3, "max_epochs": 40}
 PLAIN = SETTINGS | {"autoencoder": "none"}
 PLACE = ["neuron", "map_row", "map_col", "distance", "cluster"]
 

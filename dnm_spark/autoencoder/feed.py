@@ -54,8 +54,8 @@ class Feed:
         if settings.neighbours_weigh(n_features):
             from dnm_spark.autoencoder.neighbours import Neighbours  # loads scikit-learn
 
-            values, weights = self.inlet(self.sample[:, :-1]), self.sample[:, -1]
-            self._neighbours = Neighbours(values, weights, self._random)
+            values, weights = self.inlet.placed(self.sample[:, :-1]), self.sample[:, -1]
+            self._neighbours = Neighbours(values, weights, self.inlet, self._random)
 
         self._noise = self._jitter = None
         if settings.autoencoder == "denoising":
@@ -95,7 +95,7 @@ class Feed:
         return batches
 
     def _batches(self, rows: np.ndarray) -> Batch:
-        values = self.inlet(rows[:, :-1]).reshape(-1, self._size, self.inlet.width)
+        values = self.inlet.placed(rows[:, :-1]).reshape(-1, self._size, self.inlet.width)
         no_noise = np.zeros((len(values), 1, 1), np.float32)
         return Batch(values, rows[:, -1].reshape(-1, self._size), values[:, :0], no_noise, no_noise)
 

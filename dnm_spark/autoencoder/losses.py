@@ -6,13 +6,14 @@ import keras
 import tensorflow as tf
 
 from dnm_spark.autoencoder.architectures import Autoencoder
+from dnm_spark.autoencoder.network import Inlet
 from dnm_spark.settings import AutoencoderSettings
 
 
 class Batch(NamedTuple):
     """One step's inputs or, with one more axis in front, a round's."""
 
-    values: Any  # (rows, inputs), NaN where missing
+    values: Any  # (rows, inputs): placed but not yet centred, with NaN where missing
     weights: Any  # (rows,)
     pairs: Any  # (2 x pairs, inputs): some rows, then a near neighbour of each
     noise: Any  # to add to the values and the pairs; (1, 1) zeros for none
@@ -20,15 +21,16 @@ class Batch(NamedTuple):
 
 
 class Objective:
-    def __init__(self, model: Autoencoder, n_features: int, settings: AutoencoderSettings) -> None:
-        self.model, self._n_features, self._settings = model, n_features, settings
+    def __init__(self, model: Autoencoder, inlet: Inlet, settings: AutoencoderSettings) -> None:
+        self.model, self._n_features, self._settings = model, len(inlet.places), settings
+        self._mean, self._spread = inlet.placed(inlet.mean[None]), inlet.spread
         #: While fine-tuning: the map's neurons, and the centre of each one's cluster.
         self.map: tuple[tf.Variable, tf.Variable] | None = None
 
     def __call__(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         """The loss, and the mean squared reconstruction error in it. Missing values count as 0."""
         model, settings, n = self.model, self._settings, batch.values.shape[0]
-        given = tf.concat([batch.values, batch.pairs], 0)
+        given = (tf.concat([batch.values, batch.pairs], 0) - self._mean) / self._spread
         known = ~tf.math.is_nan(given)
         inputs = tf.where(known, given + batch.noise, 0.0)
         codes = model.encoder(inputs)
@@ -41,7 +43,7 @@ class Objective:
         if batch.pairs.shape[0]:
             variance = tf.reduce_mean(tf.math.reduce_variance(latent, 0))
             blurred += batch.jitter * tf.sqrt(variance + 1e-12)
-        errors = tf.where(known[:n], model.decoder(blurred) - batch.values, 0.0)
+        errors = tf.where(known[:n], model.decoder(blurred) - given[:n], 0.0)
         loss = unexplained = mean(tf.reduce_sum(tf.square(errors), 1)) / self._n_features
         if settings.autoencoder == "sparse":
             loss += settings.penalty * mean(tf.reduce_sum(tf.abs(latent), 1))

@@ -4,18 +4,23 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
+from dnm_spark.autoencoder.network import Inlet
+
 NEAREST = 10
 COMPONENTS = 50  # nearness in the principal components is cheaper to find, and less noisy
 
 
 class Neighbours:
-    """`inputs` (n, width) have NaN where missing, which counts as the mean."""
+    """`inputs` are rows that `inlet` has placed. NaN counts as the mean."""
 
-    def __init__(self, inputs: np.ndarray, weights: np.ndarray, random: np.random.Generator):
-        self._inputs, self._shares, self._random = inputs, np.cumsum(weights, dtype=float), random
-        self._axes = None
+    def __init__(
+        self, inputs: np.ndarray, weights: np.ndarray, inlet: Inlet, random: np.random.Generator
+    ):
+        self._inputs, self._random = np.ascontiguousarray(inputs), random
+        self._shares = np.cumsum(weights, dtype=float)
+        self._inlet, self._axes = inlet, None
         if min(inputs.shape) > COMPONENTS:
-            self._axes = randomized_svd(np.nan_to_num(inputs), COMPONENTS, n_iter=4)[2].T
+            self._axes = randomized_svd(self._projected(inputs), COMPONENTS, n_iter=4)[2].T
         self._index = NearestNeighbors(algorithm="brute").fit(self._projected(inputs))
         count = min(NEAREST, len(inputs) - 1)
         self._near = self._index.kneighbors(None, count)[1] if count else np.zeros((1, 1), int)
@@ -34,4 +39,5 @@ class Neighbours:
         return np.hstack([others, self._inputs[beside].reshape(others.shape)])
 
     def _projected(self, inputs: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(inputs) if self._axes is None else np.nan_to_num(inputs) @ self._axes
+        level = np.nan_to_num(self._inlet(inputs[:, self._inlet.places]))
+        return level if self._axes is None else level @ self._axes

@@ -58,13 +58,14 @@ class Inlet:
     width: int
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        """With NaN where a value is missing, and for padding."""
-        level = values - self.mean
-        level /= self.spread
+        return self.placed((values - self.mean) / self.spread)
+
+    def placed(self, values: np.ndarray) -> np.ndarray:
+        """Padding is NaN, like a missing value."""
         if self.width == len(self.places):
-            return level
+            return values
         inputs = np.full((len(values), self.width), np.nan, np.float32)
-        inputs[:, self.places] = level
+        inputs[:, self.places] = values
         return inputs
 
 

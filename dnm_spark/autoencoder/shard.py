@@ -49,6 +49,7 @@ class Shard:
             total += len(block)
 
         first = self._read(self._buckets[0])
+        first = first.take(random.permutation(len(first)), axis=0)
         held = min(int(VALIDATION_SHARE * total), MAX_VALIDATION_ROWS, len(first) // 2)
         self.validation = first[:held].copy()
         first[held:].tofile(self._buckets[0])
@@ -61,19 +62,23 @@ class Shard:
 
     def chunks(self, size: int) -> Iterator[np.ndarray]:
         """Training rows without end, `size` at a time, pass after pass; zeros if there are none."""
-        held = np.zeros((0 if self.n_rows else size, self._width), np.float32)
+        chunk, filled = np.zeros((size, self._width), np.float32), 0
         while not self.n_rows:
-            yield held
+            yield chunk
         while True:
             for number in self._random.permutation(len(self._buckets)):
                 rows = self._read(self._buckets[number])
-                if self.n_rows < size // 8:  # spares a tiny shard hundreds of reads per chunk
-                    rows = self._random.permutation(np.tile(rows, (size // self.n_rows, 1)))
-                held = np.concatenate([held, rows]) if len(held) else rows
-                while len(held) >= size:
-                    yield held[:size]
-                    held = held[size:]
+                # Going round a tiny shard several times at once spares it hundreds of reads.
+                order = self._random.permutation(len(rows) * max(size // self.n_rows, 1))
+                while len(order):
+                    now, order = np.split(order, [size - filled])
+                    rows.take(now, 0, chunk[filled : filled + len(now)], "wrap")
+                    filled += len(now)
+                    if filled == size:
+                        yield chunk
+                        chunk, filled = np.empty_like(chunk), 0
 
     def _read(self, bucket: Path) -> np.ndarray:
-        rows = np.fromfile(bucket, np.float32).reshape(-1, self._width)
-        return rows.take(self._random.permutation(len(rows)), axis=0)
+        if not bucket.stat().st_size:  # cannot be mapped
+            return np.empty((0, self._width), np.float32)
+        return np.asarray(np.memmap(bucket, np.float32, "r")).reshape(-1, self._width)

@@ -14,6 +14,8 @@ import tensorflow as tf
 from dnm_spark.autoencoder.losses import Batch, Objective
 from dnm_spark.autoencoder.ranks import Ranks
 
+MOMENTUM = 0.7
+
 
 class Steps:
     """`share` is this rank's part in the average."""
@@ -23,14 +25,23 @@ class Steps:
         self._variables = objective.model.variables
         self.optimizer = keras.optimizers.Adam()
         self.optimizer.build(self._variables)
+        self._agreed = tf.Variable(self._flat())  # the weights that all ranks last had
+        self._velocity = tf.Variable(tf.zeros_like(self._agreed))
 
     @tf.function(autograph=False)
     def round(self, batches: Batch) -> None:
         """One step per batch, then the average."""
         self._steps(batches)
         horovod = self._ranks.horovod
-        if horovod and self._ranks.size > 1:  # its operations cannot run inside XLA
-            self.assign(horovod.allreduce(self.weights() * self._share, op=horovod.Sum))
+        if self._ranks.size > 1:  # its operations cannot run inside XLA
+            self._go_beyond(horovod.allreduce(self.weights() * self._share, op=horovod.Sum))
+
+    @tf.function(jit_compile=True, autograph=False)
+    def _go_beyond(self, average: tf.Tensor) -> None:
+        """An average is steadier than one rank but gets no further; momentum trades that back."""
+        velocity = MOMENTUM * self._velocity + average - self._agreed
+        self._velocity.assign(velocity)
+        self.assign(average + MOMENTUM * velocity)
 
     @tf.function(jit_compile=True, autograph=False)
     def _steps(self, batches: Batch) -> None:
@@ -49,10 +60,14 @@ class Steps:
 
     @tf.function(jit_compile=True, autograph=False)
     def weights(self) -> tf.Tensor:
+        return self._flat()
+
+    def _flat(self) -> tf.Tensor:
         return tf.concat([tf.reshape(variable, [-1]) for variable in self._variables], 0)
 
     @tf.function(jit_compile=True, autograph=False)
     def assign(self, weights: tf.Tensor) -> None:
+        self._agreed.assign(weights)
         parts = tf.split(weights, [int(np.prod(variable.shape)) for variable in self._variables])
         for variable, part in zip(self._variables, parts, strict=True):
             variable.assign(tf.reshape(part, variable.shape))

@@ -37,7 +37,7 @@ class Training:
         self.feed = Feed(shard, used, settings, ranks)
         keras.utils.set_random_seed(settings.seed)  # every rank gets the same first weights
         self._model = Autoencoder(sum(used), self.feed.grid, settings)
-        self._objective = Objective(self._model, sum(used), settings)
+        self._objective = Objective(self._model, self.feed.inlet, settings)
         self.steps = self._new_steps()
 
     def run(self, on_epoch: OnEpoch) -> Trained:
@@ -54,7 +54,7 @@ class Training:
             self.steps.assign(best)
         if self._settings.cluster_weight:
             self._fine_tune()
-        unexplained, network = self._validate()[1], self._without_constants(self.network())
+        unexplained, network = self._validate()[1], self.without_constants(self.network())
         return Trained(
             network, stopping.losses, unexplained, feed.n_rows, bool(self._ranks.horovod)
         )
@@ -95,7 +95,7 @@ class Training:
         model = self._model
         return Network(self.feed.inlet, as_arrays(model.encoder), as_arrays(model.decoder))
 
-    def _without_constants(self, network: Network) -> Network:
+    def without_constants(self, network: Network) -> Network:
         # A few rows usually show that every column varies. Only all of them can show the reverse.
         for blocks in [self.feed.sample[:256]], self._shard.blocks():
             low, high = self._range(network, blocks)
