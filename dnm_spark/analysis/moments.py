@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dnm_spark.som.compiled import kernel, read_only
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -15,17 +17,8 @@ class Moments:
 
     @staticmethod
     def of(values: np.ndarray, weights: np.ndarray | None) -> "Moments":
-        values, known = values.astype(np.float64, copy=False), ~np.isnan(values)
-        weights = np.ones(len(values)) if weights is None else weights
-        # Measured from one of its own values, a constant feature has a spread of exactly zero.
-        base = np.fmax.reduce(values, axis=0, initial=-np.inf, where=weights[:, None] > 0)
-        base[np.isinf(base)] = 0
-        offsets = np.where(known, values - base, 0)
-        mass = weights @ known
-        shift = _ratio(weights @ offsets, mass)
-        offsets -= shift
-        offsets *= known
-        return Moments(len(values), known.sum(axis=0), mass, base + shift, weights @ offsets**2)
+        weights = read_only(np.ones(len(values)) if weights is None else weights)
+        return Moments(len(values), *_moments(read_only(values.T), weights))
 
     def __add__(self, other: "Moments") -> "Moments":
         mass, gap = self.mass + other.mass, other.mean - self.mean
@@ -41,6 +34,25 @@ class Moments:
     @property
     def sample_variance(self) -> np.ndarray:
         return _ratio(self.variance * self.present, self.present - 1)
+
+
+@kernel
+def _moments(by_feature: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    present = np.zeros(len(by_feature), np.int64)
+    masses, means, squares = np.zeros(len(present)), np.zeros(len(present)), np.zeros(len(present))
+    for j in range(len(by_feature)):
+        values, count, base, mass, total, square = by_feature[j], 0, 0.0, 0.0, 0.0, 0.0
+        for i in range(len(values)):
+            if not np.isnan(values[i]):
+                # Measured from one of its own values, a constant feature has no spread at all.
+                base = np.float64(values[i]) if mass == 0 else base
+                count, mass = count + 1, mass + weights[i]
+                total += weights[i] * (values[i] - base)
+        mean = base + total / mass if mass > 0 else 0.0
+        for i in range(len(values)):
+            square += 0.0 if np.isnan(values[i]) else weights[i] * (values[i] - mean) ** 2
+        present[j], masses[j], means[j], squares[j] = count, mass, mean, square
+    return present, masses, means, squares
 
 
 def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -110,7 +110,7 @@ def _lowest(squares: np.ndarray) -> int:
     # Floats that are not negative sort as their bits do, and a minimum of integers vectorises.
     least = np.iinfo(np.int64).max
     for i in range(len(squares)):
-        least = min(least, np.float64(squares[i]).view(np.int64))
+        least = min(least, int(np.float64(squares[i]).view(np.int64)))
     first = len(squares)
     for i in range(len(squares)):
         first = min(first, i if np.float64(squares[i]).view(np.int64) == least else len(squares))

@@ -1,7 +1,10 @@
 """Rows as tasks see them, whether Spark hands them over or the tasks read them."""
 
+import gc
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 from pyspark.sql import DataFrame
@@ -26,7 +29,21 @@ class Scan:
 
     def map(self, task: Task, schema: StructType | str) -> DataFrame:
         expand = self.expand
-        return self.frame.mapInArrow(lambda batches: task(expand(batches)), schema)
+
+        def run(batches: Batches) -> Batches:
+            _spare_from_collection(len(sys.modules))
+            return task(expand(batches))
+
+        return self.frame.mapInArrow(run, schema)
+
+
+@cache
+def _spare_from_collection(n_modules: int) -> None:
+    """Spark collects garbage after every task, and walking the libraries takes a tenth of a second.
+
+    Call this before a task holds data. It acts again only when more modules have been loaded.
+    """
+    gc.freeze()
 
 
 def reduced(

@@ -36,6 +36,7 @@ _EMBEDDED: dict[str, Any] = {
 _LOOPBACK: dict[str, Any] = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
+    "spark.python.unix.domain.socket.enabled": "true",  # TCP's delayed replies cost 40 ms a task
 }
 
 _cleanup: ContextVar[ExitStack] = ContextVar("cleanup")
