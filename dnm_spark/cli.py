@@ -111,17 +111,17 @@ def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
 
 
 @dnm.command()
-@click.argument("name", type=click.Choice(["prepare", "autoencoder", "encode", "map"]))
+@click.argument("name", type=click.Choice(["prepare", "autoencoder", "encode", "map", "results"]))
 @click.argument("table", metavar="[INPUT]", required=False)
 @click.option("--out", required=True, metavar="RUN", help="The run folder to add to.")
 @_setting_options
 @_job_options
 def stage(name: str, table: str | None, out: str, **given: Any) -> None:
-    """Run one stage of fit. The map stage needs no INPUT."""
+    """Run one stage of fit. The map stage goes on to the results, and those two need no INPUT."""
     from dnm_spark import pipeline
 
     metrics = pipeline.run_stage(name, table, out, *_split(given))
-    if name == "map":
+    if name in ("map", "results"):
         _show(metrics, Path(out))
 
 
@@ -163,6 +163,46 @@ def compare(table: str, out: str, **given: Any) -> None:
     settings, options = _split(given)
     click.echo("\n" + tables(pipeline.compare(table, out, settings, design, options)))
     click.echo(f"\nEach trial is in {Path(out, 'trials.csv')}, and pictures are beside it.")
+
+
+@dnm.command()
+@click.argument("run")
+@click.argument("reference")
+@click.option("--column", required=True, metavar="COL", help="The reference's class or value.")
+@click.option("--out", required=True, metavar="DIR", help="The folder to write.")
+@click.option("--table", metavar="INPUT", help="Rows to look up. Default: the run's own.")
+@click.option("--where", metavar="SQL", help="The rows that weights and distribution describe.")
+@click.option("--kind", type=click.Choice(["auto", "class", "value"]), default="auto")
+@_job_options
+def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> None:
+    """Give rows a class or a value from the REFERENCE rows near them on the map in RUN."""
+    from dnm_spark import pipeline
+
+    asked = {name: given.pop(name) for name in ("table", "where", "kind")}
+    found = pipeline.lookup(run, reference, column, out, **asked, options=_split(given)[1])
+    click.echo(
+        "Gave {rows:,} rows a {kind} from {reference_rows:,} reference rows "
+        "({unusable_reference_rows:,} more have no value or no features).\n"
+        "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie in "
+        "{uncovered_regions:,} regions that the reference does not cover.".format(**found)
+    )
+
+
+@dnm.command()
+@click.argument("run")
+@click.argument("table", metavar="INPUT")
+@click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
+@click.option("--columns", default="", metavar="a,b,mag_*", help="Default: only count the rows.")
+@click.option("--by", type=click.Choice(["neuron", "cluster"]), default="neuron")
+@click.option("--per", metavar="COL", help="Also group by this column: a sample or a class.")
+@_job_options
+def statistics(run: str, table: str, out: str, **given: Any) -> None:
+    """Count the rows of INPUT, and summarise their columns, per neuron or cluster of RUN."""
+    from dnm_spark import pipeline
+
+    asked = {name: given.pop(name) for name in ("columns", "by", "per")}
+    pipeline.statistics(run, table, out, **asked, options=_split(given)[1])
+    click.echo(f"Wrote {out}.")
 
 
 @dnm.command()

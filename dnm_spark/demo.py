@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sklearn.datasets import load_digits
 
-SETTINGS = {"label": "digit", "scale": "shared", "map": (60, 80)}
+SETTINGS = {"label": "digit", "image": (8, 8), "map": (60, 80)}
 
 
 def write_digits(folder: Path) -> Path:

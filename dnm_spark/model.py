@@ -3,12 +3,13 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from dnm_spark.analysis.outliers import Misfit
 from dnm_spark.autoencoder.network import Inlet, Layer, Network
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
@@ -17,6 +18,12 @@ from dnm_spark.som.rows import Rows
 from dnm_spark.tables.preparation import Preparation
 
 FORMAT = 1
+
+
+class Encoded(NamedTuple):
+    rows: Rows  # the vectors that the map sees
+    unexplained: np.ndarray | None  # each one's reconstruction error
+    extras: np.ndarray  # (rows, values that ride along)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Model:
     network: Network | None = None
     codebook: np.ndarray | None = None
     clusters: np.ndarray | None = None  # per neuron
+    misfit: Misfit | None = None
 
     @property
     def lattice(self) -> Lattice:
@@ -40,10 +48,22 @@ class Model:
     def n_latent(self) -> int:
         return self.network.n_latent if self.network else self.preparation.n_features
 
-    def latent(self, matrix: np.ndarray, weight: str | None = None) -> Rows:
-        """The vectors that the map sees, from a selection's matrix."""
-        rows = self.preparation(matrix, weight)
-        return rows._replace(values=self.network.encode(rows.values)) if self.network else rows
+    @property
+    def metrics(self) -> dict[str, Any]:
+        metrics: dict[str, Any] = {"workers": 0}
+        seconds: dict[str, float] = {}
+        for record in self.records.values():
+            metrics, seconds = metrics | record, seconds | record["seconds"]
+        return metrics | {"seconds": seconds}
+
+    def encode(self, matrix: np.ndarray, weight: str | None = None, n_extras: int = 0) -> Encoded:
+        """From a selection's matrix, which ends with either the `weight` or extras, if any."""
+        rows, extras = self.preparation(matrix, weight), matrix[:, matrix.shape[1] - n_extras :]
+        if self.network is None:
+            return Encoded(rows, None, extras)
+        latent = self.network.encode(rows.values)
+        unexplained = self.network.unexplained(rows.values, latent)
+        return Encoded(rows._replace(values=latent), unexplained, extras)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -55,8 +75,9 @@ class Model:
             "network": self.network and _save_network(self.network, folder / "network.npz"),
             "map": self.codebook is not None,
         }
-        if self.codebook is not None and self.clusters is not None:
-            np.savez(folder / "map.npz", codebook=self.codebook, clusters=self.clusters)
+        if self.codebook is not None and self.clusters is not None and self.misfit:
+            arrays = {"codebook": self.codebook, "clusters": self.clusters, **vars(self.misfit)}
+            np.savez(folder / "map.npz", **arrays)
         (folder / "model.json").write_text(json.dumps(description, indent=1))
 
     @staticmethod
@@ -76,7 +97,7 @@ class Model:
                 TypeAdapter(Preparation).validate_python(description["preparation"]),
                 description["records"],
                 network and _load_network(network, folder / "network.npz"),
-                **(np.load(folder / "map.npz") if description["map"] else {}),
+                *(_load_map(folder / "map.npz") if description["map"] else ()),
             )
         except DnmError:
             raise
@@ -84,6 +105,12 @@ class Model:
             raise DnmError(
                 f"The model in {folder} is damaged: {error!r}.".replace("\n", " ")
             ) from None
+
+
+def _load_map(path: Path) -> tuple[np.ndarray, np.ndarray, Misfit]:
+    with np.load(path) as arrays:
+        shares = float(arrays["map_share"]), float(arrays["network_share"])
+        return arrays["codebook"], arrays["clusters"], Misfit(arrays["typical"], *shares)
 
 
 def _save_network(network: Network, path: Path) -> dict:

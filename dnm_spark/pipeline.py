@@ -6,7 +6,7 @@ In a notebook they use the active Spark session and leave it as it is.
 import itertools
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +15,35 @@ import pandas as pd
 from dnm_spark.comparison.design import Design
 from dnm_spark.errors import DnmError
 from dnm_spark.horovod_build import INSTALL_COMMAND, horovod_installed
+from dnm_spark.job import Options, check_table, job_folder
 from dnm_spark.model import Model
 from dnm_spark.progress import Reporter, following
 from dnm_spark.report.page import write_report
+from dnm_spark.run import Run
 from dnm_spark.runfolder import staged
-from dnm_spark.settings import AutoencoderSettings, Settings, TableSettings
-from dnm_spark.spark.assign import assign as assign_frame
+from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings
 from dnm_spark.spark.barrier import check_slots
-from dnm_spark.spark.encode import with_carried_names
 from dnm_spark.spark.session import own_session, spark_work
 from dnm_spark.stages import Stages, map_plan
-from dnm_spark.tables.files import check_exists, for_reading, for_writing, is_uri, open_table
+from dnm_spark.tables.files import open_table
+from dnm_spark.uses import assign, lookup, statistics
 
-STAGES = ("prepare", "autoencoder", "encode", "map")
+__all__ = [
+    "Design",
+    "Options",
+    "assign",
+    "compare",
+    "fit",
+    "lookup",
+    "report",
+    "run_stage",
+    "statistics",
+]
+
+STAGES = ("prepare", "autoencoder", "encode", "map", "results")
 
 _REPORT_PARTS = ("report.html", "figures")
 _MAP_PARTS = ("model", "assignments", "neurons.parquet", "metrics.json", *_REPORT_PARTS)
-_PARQUET_PARTS = ("part-*", ".part-*", "_SUCCESS", "._SUCCESS.crc", "*.parquet")
-
-
-@dataclass(frozen=True)
-class Options:
-    """How a job runs; nothing here changes its result."""
-
-    overwrite: bool = False
-    master: str | None = None
-    remote: str | None = None
-    quiet: bool = False
 
 
 def fit(
@@ -56,10 +58,10 @@ def fit(
     With `start_from`, that run's scaling and autoencoder are kept, and its map is trained further
     or grown.
     """
-    start = _finished(start_from) if start_from else None
+    start = Run(start_from).model if start_from else None
     chosen = _changed(start, settings or {}, "map") if start else Settings().changed(settings or {})
     stages = [stage for stage in STAGES if not (start and stage == "autoencoder")]
-    return _metrics(_run(stages, str(table), _folder(out), chosen, options, start))
+    return _run(stages, str(table), job_folder(out), chosen, options, start).metrics
 
 
 def run_stage(
@@ -70,12 +72,12 @@ def run_stage(
     options: Options = Options(),
 ) -> dict[str, Any]:
     """Run one of `STAGES` on the run folder `out`. It replaces the results of later stages too."""
-    out = _folder(out)
-    if table is None and stage != "map":
+    out = job_folder(out)
+    if table is None and stage not in STAGES[-2:]:
         raise DnmError(f"The {stage} stage needs the input table.")
-    source = None if stage == "map" else str(table)
+    source = None if stage in STAGES[-2:] else str(table)
     if stage == "prepare":
-        return _metrics(_run([stage], source, out, Settings().changed(settings or {}), options))
+        return _run([stage], source, out, Settings().changed(settings or {}), options).metrics
 
     model, earlier = Model.load(out / "model"), STAGES[: STAGES.index(stage)]
     chosen = _changed(model, settings or {}, stage)
@@ -87,50 +89,25 @@ def run_stage(
     records = {name: record for name, record in model.records.items() if name in earlier}
     network = model.network if "autoencoder" in earlier else None
     options = replace(options, overwrite=options.overwrite or records == model.records)
-    kept = Model(chosen, model.preparation, records, network)
-    return _metrics(_run([stage], source, out, chosen, options, kept))
-
-
-def assign(
-    run: str | Path, table: str | Path, out: str | Path, options: Options = Options()
-) -> dict[str, int]:
-    """Place the rows of `table` on a run's map, write them to `out`, and return their counts."""
-    model, out, reporter = _finished(run), _folder(out), Reporter(options.quiet)
-    _check_table(str(table), out)
-    with (
-        staged(out, _PARQUET_PARTS, options.overwrite) as scratch,
-        own_session(options.master, options.remote) as spark,
-        spark_work(),
-        reporter.stage("assign"),
-    ):
-        selection = model.preparation.select(open_table(spark, str(table)), training=False)
-        numbers = selection.numbers
-        placed = assign_frame(selection.rows, lambda batch: model.latent(numbers(batch)), model)
-        with_carried_names(placed, selection.choice).write.parquet(for_writing(scratch), "append")
-        written = spark.read.parquet(for_reading(scratch))
-        rows, placed_rows = written.selectExpr("count(*)", "count(neuron)").collect()[0]
-        if rows == 0:
-            raise DnmError("The table has no rows.")
-    if model.preparation.choice.id and not selection.choice.id:
-        reporter.say(
-            f"The table has no '{model.preparation.choice.id}', so rows are numbered by row_id."
-        )
-    return {"rows": rows, "unplaced_rows": rows - placed_rows}
+    codebook = model.codebook if "map" in earlier else None
+    kept = Model(chosen, model.preparation, records, network, codebook)
+    names = ["map", "results"] if stage == "map" else [stage]
+    return _run(names, source, out, chosen, options, kept).metrics
 
 
 def compare(
     table: str | Path,
     out: str | Path,
     settings: Mapping[str, Any],
-    design: Design = Design(),  # noqa: B008, it is frozen
+    design: Design = Design(),
     options: Options = Options(),
 ) -> pd.DataFrame:
     """Train and score each `autoencoder` on each `map` of `settings`; return a row per trial."""
     from dnm_spark.report.comparison import write_comparison
     from dnm_spark.spark.compare import draw_sample, run_trials  # loads scikit-learn
 
-    trials, out, reporter = design.trials(settings), _folder(out), Reporter(options.quiet)
-    _check_table(str(table), out)
+    trials, out, reporter = design.trials(settings), job_folder(out), Reporter(options.quiet)
+    check_table(str(table), out)
     with (
         staged(out, ("trials.csv", "figures"), options.overwrite) as scratch,
         own_session(options.master, options.remote) as spark,
@@ -153,10 +130,10 @@ def compare(
 
 def report(run: str | Path) -> Path:
     """Draw a run's figures and page again, and return the page's path."""
-    model, run = _finished(run), _folder(run)
-    with staged(run, _REPORT_PARTS, overwrite=True) as scratch:
-        write_report(model.lattice, _metrics(model), run / "neurons.parquet", scratch)
-    return run / "report.html"
+    found = Run(run)
+    with staged(found.folder, _REPORT_PARTS, overwrite=True) as scratch:
+        write_report(found, scratch)
+    return found.folder / "report.html"
 
 
 def _run(
@@ -173,8 +150,8 @@ def _run(
     if workers > 1 and not horovod_installed():
         raise DnmError(f"--workers {workers} needs Horovod; add it with `{INSTALL_COMMAND}`.")
     if table:
-        _check_table(table, out)
-    parts = _MAP_PARTS if names[0] == "map" else ("latent", *_MAP_PARTS)
+        check_table(table, out)
+    parts = _MAP_PARTS if names[0] in STAGES[-2:] else ("latent", *_MAP_PARTS)
     reporter = Reporter(options.quiet)
     with staged(out, parts, options.overwrite) as scratch:
         with own_session(options.master, options.remote, workers) as spark, spark_work():
@@ -190,20 +167,15 @@ def _run(
                 stages.encode()
             if "map" in names:
                 stages.map(start)
+            if "results" in names:
+                stages.results()
         model = stages.model
         model.save(scratch / "model")
-        if "map" in names:
-            (scratch / "metrics.json").write_text(json.dumps(_metrics(model), indent=1))
-            write_report(model.lattice, _metrics(model), scratch / "neurons.parquet", scratch)
+        if "results" in names:
+            (scratch / "metrics.json").write_text(json.dumps(model.metrics, indent=1))
+            with reporter.stage("report"):
+                write_report(Run(scratch), scratch)
     return model
-
-
-def _metrics(model: Model) -> dict[str, Any]:
-    metrics: dict[str, Any] = {"workers": 0}
-    seconds: dict[str, float] = {}
-    for record in model.records.values():
-        metrics, seconds = metrics | record, seconds | record["seconds"]
-    return metrics | {"seconds": seconds}
 
 
 def _changed(model: Model, values: Mapping[str, Any], stage: str) -> Settings:
@@ -211,6 +183,7 @@ def _changed(model: Model, values: Mapping[str, Any], stage: str) -> Settings:
     settings = model.settings.changed(values)
     fixed = [*TableSettings.model_fields]
     fixed += [] if stage == "autoencoder" else AutoencoderSettings.model_fields
+    fixed += MapSettings.model_fields if stage == "results" else []
     for name in fixed:
         was, now = getattr(model.settings, name), getattr(settings, name)
         if was != now:
@@ -218,22 +191,3 @@ def _changed(model: Model, values: Mapping[str, Any], stage: str) -> Settings:
                 f"The run was made with {name} = {was!r}, so it cannot go on with {now!r}."
             )
     return settings
-
-
-def _finished(run: str | Path) -> Model:
-    model = Model.load(_folder(run) / "model")
-    if model.codebook is None:
-        raise DnmError(f"{run} has no map yet; run its map stage first.")
-    return model
-
-
-def _folder(path: str | Path) -> Path:
-    if is_uri(str(path)):
-        raise DnmError("A run or output folder must be a local or mounted path, not a URI.")
-    return Path(path)
-
-
-def _check_table(table: str, out: Path) -> None:
-    check_exists(table)
-    if not is_uri(table) and out.resolve().is_relative_to(Path(table).resolve()):
-        raise DnmError(f"{out} is inside the input {table}, where it would be read as data.")

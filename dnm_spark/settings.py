@@ -170,6 +170,9 @@ class MapSettings(_Group):
 
 
 class Settings(MapSettings, AutoencoderSettings, TableSettings):
+    clusters: Annotated[int, Field(ge=1, le=1000)] | None = _setting(
+        None, "The number of clusters. Default: as many as stand clear of each other.", "N"
+    )
     seed: NonNegativeInt = _setting(0, "Seed of every random choice.", "N")
 
     @model_validator(mode="after")

@@ -6,14 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyspark.sql import Observation, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 
-from dnm_spark.analysis.clusters import basins
-from dnm_spark.analysis.convergence import convergence_measures
-from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.errors import DnmError
 from dnm_spark.horovod_build import INSTALL_COMMAND
 from dnm_spark.model import Model
@@ -23,18 +17,17 @@ from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.plan import Plan
 from dnm_spark.som.size import check_memory
 from dnm_spark.som.training import train
-from dnm_spark.spark.assign import assign, majority_labels, per_neuron
 from dnm_spark.spark.encode import (
     Latent,
     carried_names,
     encode,
-    with_carried_names,
 )
 from dnm_spark.spark.map_source import SparkSource
 from dnm_spark.spark.prepare import learn_preparation
+from dnm_spark.spark.results import write_results
 from dnm_spark.spark.train_autoencoder import train_autoencoder
 from dnm_spark.tables.columns import choose
-from dnm_spark.tables.files import for_reading, for_writing, open_table
+from dnm_spark.tables.files import for_writing, open_table
 from dnm_spark.tables.table import Selection
 
 
@@ -131,45 +124,13 @@ class Stages:
                 advance(done, total, f"epoch {done} of {total}")
 
             codebook = train(source, map_plan(model.settings, start), all_cores(), on_epoch)
-            model = replace(model, codebook=codebook)
-            heights = umatrix(codebook, model.lattice)
-            self.model = replace(model, clusters=basins(heights, model.lattice))
-        with self._reporter.stage("assign"):
-            measures = self._assign(heights)
-            ordered = 1 - measures["topographic_error"]
-            measures |= convergence_measures(source.embedding(codebook), ordered)
-        self._record("map", **measures)
+        self.model = replace(model, codebook=codebook)
+        self._record("map", map=list(codebook.shape[:2]))
 
-    def _assign(self, heights: np.ndarray) -> dict[str, Any]:
-        model, path, totals = self.model, self._out / "assignments", Observation()
-        placed = assign(self._latent.scan("id", "label"), self._latent.read, model, apart=True)
-        placed = placed.observe(totals, F.count_if("apart").alias("apart")).drop("apart")
-        with_carried_names(placed, model.preparation.choice).write.parquet(for_writing(path))
-
-        written = self._spark.read.parquet(for_reading(path)).toDF(*placed.columns)
-        assert model.clusters is not None
-        hits, distance = per_neuron(written, model.lattice.size)
-        neuron = np.arange(model.lattice.size, dtype=np.int32)
-        map_row, map_col = np.divmod(neuron, model.lattice.cols)
-        columns = {"neuron": neuron, "map_row": map_row, "map_col": map_col, "hits": hits}
-        columns |= {"umatrix": heights.ravel(), "cluster": model.clusters}
-        columns["mean_distance"] = pa.array(distance, from_pandas=True)
-        pq.write_table(pa.table(columns), self._out / "neurons.parquet")
-
-        n_placed = int(hits.sum())
-        measures = {
-            "map": list(model.lattice.shape),
-            "unplaced_rows": model.preparation.rows - n_placed,
-            "quantization_error": float(np.nansum(distance * hits) / n_placed),
-            "topographic_error": totals.get["apart"] / n_placed,
-            "n_clusters": len(np.unique(np.compress(hits > 0, model.clusters))),
-        }
-        if "label" in written.columns and (labels := majority_labels(written)):
-            right, labelled = (
-                sum(row[key] for row in labels) for key in ("with_label", "labelled")
-            )
-            measures |= {"homogeneity": right / labelled, "cluster_labels": labels}
-        return measures
+    def results(self) -> None:
+        with self._reporter.stage("results"):
+            self.model, measures = write_results(self._spark, self.model, self._latent, self._out)
+        self._record("results", **measures)
 
     def _record(self, stage: str, **facts: Any) -> None:
         self.model.records[stage] = {"seconds": self._reporter.take_seconds()} | facts

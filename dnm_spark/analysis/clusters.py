@@ -1,34 +1,38 @@
-"""Clusters as the basins of the smoothed U-matrix, which popsom draws as starbursts."""
-
-import math
+"""A map's clusters, found in a sample of its rows so that they hold at any resolution."""
 
 import numpy as np
+from scipy import sparse
 
+from dnm_spark.analysis.cells import nearest_seeds
+from dnm_spark.analysis.outliers import completed
+from dnm_spark.analysis.peaks import density_peaks
+from dnm_spark.analysis.purity import commonest
 from dnm_spark.som.lattice import Lattice
-from dnm_spark.som.neighbourhood import gaussian
+from dnm_spark.som.rows import Rows
+from dnm_spark.som.summary import Sampling
+
+SAMPLE_ROWS, SAMPLE_VALUES = 16_384, 4 << 20
 
 
-def smoothed(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """popsom's smoothing on up to 500 neurons, and that share of a finer map; shape (size,)."""
-    sigma = math.sqrt(2 * max(lattice.size / 500, 1))
-    spread = gaussian(np.stack([umatrix, np.ones_like(umatrix)], -1), lattice, sigma, 8, threads=1)
-    return (spread[..., 0] / spread[..., 1]).ravel()
+def sampling(seed: int, n_features: int) -> Sampling:
+    return Sampling(seed, 0, max(min(SAMPLE_ROWS, SAMPLE_VALUES // n_features), 2048))
 
 
-def centroids(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """The neuron at which each neuron's walk down the smoothed U-matrix ends, (size,)."""
-    height, downhill = smoothed(umatrix, lattice), np.arange(lattice.size)
-    for neighbour in lattice.neighbours().T:
-        # Equal heights drain to the lowest neuron, so that a flat region is one basin.
-        there, here = height[neighbour], height[downhill]
-        lower = (there < here) | ((there == here) & (neighbour < downhill))
-        downhill = np.where((neighbour >= 0) & lower, neighbour, downhill)
-    while not np.array_equal(further := downhill[downhill], downhill):
-        downhill = further
-    return downhill
+def find_clusters(
+    sample: Rows,
+    bmus: np.ndarray,
+    codebook: np.ndarray,
+    umatrix: np.ndarray,
+    lattice: Lattice,
+    count: int | None = None,
+) -> np.ndarray:
+    """Each neuron's cluster, the largest first.
 
-
-def basins(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """Each neuron's cluster, (size,), numbered from 0 in the order of the centroids."""
-    ends = centroids(umatrix, lattice)
-    return (np.cumsum(ends == np.arange(lattice.size), dtype=np.int32) - 1)[ends]
+    A neuron goes with most of its sampled rows or, having none, with the nearest that has some.
+    """
+    weights = sample.weights_or_ones()
+    of_rows = density_peaks(completed(sample.values, bmus, codebook), weights, count)
+    votes = sparse.csr_array((weights, (bmus, of_rows)), (lattice.size, of_rows.max() + 1))
+    clusters = commonest(votes)[nearest_seeds(np.unique(bmus), umatrix, lattice)]
+    by_size = np.argsort(-np.bincount(clusters[bmus], weights), kind="stable")
+    return np.argsort(by_size).astype(np.int32)[clusters]

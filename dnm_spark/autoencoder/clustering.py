@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dnm_spark.analysis.clusters import basins
+from dnm_spark.analysis.starbursts import basins
 from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.autoencoder.network import Network
 from dnm_spark.autoencoder.ranks import Ranks

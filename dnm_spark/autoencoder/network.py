@@ -90,7 +90,22 @@ class Network:
 
     def decode(self, latent: np.ndarray) -> np.ndarray:
         inlet = self.inlet
-        return _forward(self.decoder, latent)[:, inlet.places] * inlet.spread + inlet.mean
+        return _forward(self.decoder, latent).take(inlet.places, 1) * inlet.spread + inlet.mean
+
+    def unexplained(self, values: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        """Each row's mean squared reconstruction error, as a share of the features' variance."""
+        squares = np.square((self.decode(latent) - values) / self.inlet.spread, dtype=np.float64)
+        known = ~np.isnan(squares)
+        with np.errstate(all="ignore"):
+            return (squares.sum(axis=1, where=known) / known.sum(axis=1)).astype(np.float32)
+
+    @property
+    def decoding_cost(self) -> int:
+        """Multiplications per row; a convolution's count four times, being that much slower."""
+        return sum(
+            layer.kernel.size * (4 * math.prod([*layer.grid, *layer.upsample]) if layer.grid else 1)
+            for layer in self.decoder
+        )
 
     def without(self, constant: np.ndarray, values: np.ndarray) -> "Network":
         """The same network less the latent columns marked `constant`, which hold `values`."""

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
-from dnm_spark.analysis.clusters import centroids
 from dnm_spark.analysis.convergence import convergence, sampled_topographic_accuracy
 from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
 from dnm_spark.analysis.purity import class_counts, commonest, neighbour_agreement, purity
+from dnm_spark.analysis.starbursts import centroids
 from dnm_spark.autoencoder.ranks import train_rank
 from dnm_spark.autoencoder.shard import as_block
 from dnm_spark.comparison.design import Design, Sample

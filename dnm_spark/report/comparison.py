@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from dnm_spark.analysis.clusters import centroids
+from dnm_spark.analysis.starbursts import centroids
 from dnm_spark.comparison.trial import Outcome
-from dnm_spark.report.figures import label_neurons, map_figure, plot_starbursts, plot_umatrix, save
+from dnm_spark.report import drawing
 
 _KEYS = ["autoencoder", "map", "algorithm"]
 
@@ -50,12 +50,14 @@ def write_comparison(outcomes: Sequence[Outcome], names: list[str], out: Path) -
     trials.to_csv(out / "trials.csv", index=False)
     for number, first in trials.drop_duplicates(_KEYS).iterrows():
         _, lattice, umatrix, classes = outcomes[number]
-        ax = map_figure(lattice)
-        ax.figure.colorbar(plot_umatrix(ax, umatrix, lattice), label="distance to neighbours")
-        plot_starbursts(ax, centroids(umatrix, lattice), lattice)
-        label_neurons(ax, classes, names, lattice)
+        ax = drawing.map_figure(lattice)
+        image = drawing.plot_values(ax, umatrix, lattice, cmap="magma_r")
+        ax.figure.colorbar(image, label="distance to neighbours", location="bottom", shrink=0.5)
+        drawing.plot_starbursts(ax, centroids(umatrix, lattice), lattice)
+        drawing.plot_dots(ax, classes, lattice)
+        drawing.add_legend(ax, names)
         ax.set_title(
             f"{first.autoencoder}: homogeneity {first.homogeneity:.2f}, {first.n_clusters} clusters"
         )
-        save(ax, out / "figures" / f"{'-'.join(first[_KEYS])}.png")
+        drawing.save(ax, out / "figures" / f"{'-'.join(first[_KEYS])}.png")
     return trials

@@ -1,112 +1,135 @@
-"""Pictures of a map."""
+"""Pictures of a run. Each function draws on the Matplotlib `ax` that it is given."""
 
 import math
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.patheffects import withStroke
 
-from dnm_spark.som.lattice import Lattice
+from dnm_spark.analysis.starbursts import centroids
+from dnm_spark.errors import DnmError
+from dnm_spark.report import drawing
+from dnm_spark.run import Run
 
-_MOST_LABELS = 60
-_MOST_RAYS = 2500
-
-
-def map_figure(lattice: Lattice) -> Axes:
-    """A new figure in the map's proportions."""
-    height = min(max(8 * lattice.rows / lattice.cols, 1.5), 10) + 1
-    return Figure((9.5, height), dpi=130, layout="compressed").subplots()
+MOST_PLANES = 12
+_MOST_LABELS = 40
 
 
-def save(ax: Axes, path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        ax.figure.savefig(path, bbox_inches="tight")  # type: ignore[union-attr]
+def plot_umatrix(ax: Axes, run: Run, starbursts: bool = True) -> AxesImage:
+    """Light valleys are groups and dark ridges the gaps. Clusters carry their commonest label."""
+    heights = run.neurons.umatrix.to_numpy()
+    image = plot_statistic(ax, run, heights, "distance to neighbours", cmap="magma_r")
+    if starbursts:
+        drawing.plot_starbursts(ax, centroids(heights, run.lattice), run.lattice)
+    labels = run.clusters.label.dropna()[:_MOST_LABELS]
+    drawing.write_on(ax, run.clusters.middle[labels.index].to_numpy(), list(labels), run.lattice)
+    return image
 
 
-def plot_starbursts(ax: Axes, centroids: np.ndarray, lattice: Lattice) -> None:
-    """A line from each neuron to its centroid; on a large map, from an even spread of them."""
-    stride = math.ceil(math.sqrt(lattice.size / _MOST_RAYS))
-    neurons = np.arange(lattice.size).reshape(lattice.shape)[::stride, ::stride].ravel()
-    ends = np.stack([_points(neurons, lattice), _points(centroids[neurons], lattice)], axis=1)
-    if lattice.toroidal:  # a line across the seam would cross the whole picture instead
-        ends = ends[(np.ptp(ends, axis=1) <= np.array(lattice.shape[::-1]) / 2).all(axis=1)]
-    ax.add_collection(LineCollection(list(ends), colors="0.35", linewidths=0.4), autolim=False)
+def plot_hits(ax: Axes, run: Run) -> AxesImage:
+    hits = run.neurons.hits.where(run.neurons.hits > 0)
+    return plot_statistic(ax, run, hits, "rows", cmap="YlGnBu", norm=LogNorm(0.5, hits.max()))
 
 
-def label_neurons(ax: Axes, classes: np.ndarray, names: Sequence[str], lattice: Lattice) -> None:
-    """Colour the neurons that have a class (others have -1), with a legend."""
-    colours, size = colormaps["tab20"], min(100_000 / lattice.size, 45)
-    found, counts = np.unique(classes[classes >= 0], return_counts=True)
-    shown = np.sort(found[np.argsort(-counts)[: colours.N]])
-    style: dict[str, Any] = {"s": size, "edgecolors": "black", "linewidths": 0.4 * (size > 20)}
-    dots = [
-        ax.scatter(*_points(np.flatnonzero(classes == kind), lattice).T, color=colour, **style)
-        for kind, colour in zip(shown, colours(np.r_[0:20:2, 1:20:2]), strict=False)
-    ]
-    legend = ax.figure.legend(
-        dots,
-        [names[kind][:24].replace("$", r"\$") for kind in shown],
-        loc="outside right upper",
-        markerscale=math.sqrt(45 / size),
+def plot_plane(ax: Axes, run: Run, feature: str) -> AxesImage:
+    """One feature over the map, in the table's units."""
+    return plot_statistic(ax, run, run.planes([feature])[0], feature)
+
+
+def plot_clusters(ax: Axes, run: Run) -> AxesImage:
+    image = drawing.plot_categories(ax, run.neurons.cluster.to_numpy(), run.lattice)
+    middles = run.clusters.middle[:_MOST_LABELS]
+    drawing.write_on(ax, middles.to_numpy(), list(middles.index), run.lattice)
+    return image
+
+
+def plot_classes(ax: Axes, run: Run) -> AxesImage:
+    """Each neuron's commonest label."""
+    if "label" not in run.neurons:
+        raise DnmError("The run was made without --label.")
+    drawing.add_legend(ax, run.classes)
+    codes = pd.Index(run.classes).get_indexer(run.neurons.label)
+    return drawing.plot_categories(ax, codes, run.lattice)
+
+
+def plot_statistic(ax: Axes, run: Run, values: Any, name: str = "", **style: Any) -> AxesImage:
+    """`values` is an array with a value for every neuron, or a Series indexed by neuron."""
+    if isinstance(values, pd.Series):
+        values = values[values.index.notna()].reindex(run.neurons.index).to_numpy(float)
+    image = drawing.plot_values(ax, values, run.lattice, **style)
+    ax.figure.colorbar(image, ax=ax, label=drawing.as_text(name))
+    return image
+
+
+def plot_prototypes(ax: Axes, run: Run, across: int = 16) -> None:
+    """An even grid of neurons as what they stand for: images with `--image`, otherwise curves."""
+    lattice, image = run.lattice, run.model.settings.image
+    stride = math.ceil(max(lattice.shape) / across)
+    rows, cols = (np.arange((side - 1) % stride // 2, side, stride) for side in lattice.shape)
+    tiles = np.full((len(rows) * len(cols), len(run.model.preparation.used)), np.nan)
+    tiles[:, run.model.preparation.used] = run.prototypes(
+        (rows[:, None] * lattice.cols + cols).ravel()
     )
-    legend.set_frame_on(False)
-
-
-def _points(neurons: np.ndarray, lattice: Lattice) -> np.ndarray:
-    y, x = lattice.positions(neurons)
-    return np.stack([x, y / lattice.row_spacing], axis=-1)
-
-
-def plot_umatrix(ax: Axes, umatrix: np.ndarray, lattice: Lattice) -> AxesImage:
-    """Light valleys are clusters and dark ridges the gaps between them; row 0 is at the top."""
-    cells, width = umatrix.reshape(lattice.shape), float(lattice.cols)
-    if lattice.topology == "hex":  # two pixels a neuron, so that odd rows can lie half a unit right
-        doubled, cells, width = (
-            cells.repeat(2, axis=1),
-            np.full((lattice.rows, 2 * lattice.cols + 1), np.nan),
-            width + 0.5,
-        )
-        cells[0::2, :-1], cells[1::2, 1:] = doubled[0::2], doubled[1::2]
-    low, high = np.quantile(umatrix, [0.01, 0.99])  # a few outliers must not take all the colours
-    extent = (-0.5, width - 0.5, lattice.rows - 0.5, -0.5)
+    low, high = drawing.colour_range(tiles)
+    tiles = np.clip((tiles - low) / (high - low), 0, 1).reshape(len(rows), len(cols), -1)
+    extent = (
+        cols[0] - stride / 2,
+        cols[-1] + stride / 2,
+        rows[-1] + stride / 2,
+        rows[0] - stride / 2,
+    )
+    if image:
+        tiles = tiles.reshape(len(rows), len(cols), *image[:2], -1)
+        sheet = tiles.swapaxes(1, 2).reshape(len(rows) * image[0], len(cols) * image[1], -1)
+        ax.imshow(sheet if sheet.shape[2] == 3 else sheet.mean(axis=2), "gray_r", extent=extent)
+    else:
+        x = cols[:, None] + stride * np.linspace(-0.45, 0.45, tiles.shape[2])
+        for row, curves in zip(rows, tiles, strict=True):
+            ax.plot(x.T, row + 0.9 * stride * (0.5 - curves.T), color="tab:blue", linewidth=0.7)
+        ax.set(xlim=extent[:2], ylim=extent[2:], aspect=1)
     ax.set(xlabel="map_col", ylabel="map_row")
-    return ax.imshow(
-        cells, "magma_r", vmin=low, vmax=high, extent=extent, aspect=lattice.row_spacing
-    )
 
 
-def label_clusters(
-    ax: Axes,
-    labels: Iterable[Mapping[str, Any]],
-    clusters: np.ndarray,
-    hits: np.ndarray,
-    lattice: Lattice,
-) -> None:
-    """Write each large cluster's commonest label in the middle of its rows."""
-    for entry in sorted(labels, key=lambda entry: -entry["labelled"])[:_MOST_LABELS]:
-        members = np.flatnonzero((clusters == entry["cluster"]) & (hits > 0))
-        places = np.stack(np.divmod(members, lattice.cols), axis=1)
-        middle = np.average(places, axis=0, weights=hits[members])
-        row, col = places[((places - middle) ** 2).sum(axis=1).argmin()]
-        outline = [withStroke(linewidth=3, foreground="white")]
-        ax.text(
-            col,
-            row,
-            entry["label"][:24],
-            ha="center",
-            va="center",
-            size=12,
-            weight="bold",
-            parse_math=False,
-            path_effects=outline,
-        )
+def plot_learning(ax: Axes, run: Run) -> None:
+    if "validation_losses" not in run.metrics:
+        raise DnmError("The run has no autoencoder.")
+    losses = run.metrics["validation_losses"]
+    ax.plot(range(1, len(losses) + 1), losses, marker="." if len(losses) < 30 else "")
+    ax.set(xlabel="epoch", ylabel="validation loss", yscale="log" if min(losses) > 0 else "linear")
+
+
+def telling_features(run: Run) -> list[str]:
+    """All of a narrow table's; otherwise those that most set each cluster apart, in turn."""
+    if len(run.features) <= MOST_PLANES:
+        return run.features
+    ranks = run.profiles.z.abs().groupby("cluster").rank("first", ascending=False)
+    return list(ranks.sort_values(kind="stable").index.unique("feature")[:MOST_PLANES])
+
+
+def write_figures(run: Run, features: Sequence[str], planes: np.ndarray, folder: Path) -> None:
+    settings = run.model.settings
+    plots: dict[str, Any] = {"umatrix": plot_umatrix, "hits": plot_hits, "clusters": plot_clusters}
+    plots |= {"classes": plot_classes} if "label" in run.neurons else {}
+    plots |= {"prototypes": plot_prototypes} if settings.image or settings.convolutional else {}
+    for name, plot in plots.items():
+        plot(ax := drawing.map_figure(run.lattice), run)
+        drawing.save(ax, folder / f"{name}.png")
+    if run.model.network:
+        plot_learning(ax := Figure((6, 4), dpi=130, layout="tight").subplots(), run)
+        drawing.save(ax, folder / "learning.png")
+
+    across = min(len(features), 3)
+    down, aspect = math.ceil(len(features) / across), np.clip(np.divide(*run.lattice.shape), 0.3, 2)
+    figure = Figure((4 * across, (3 * aspect + 0.5) * down), dpi=110)
+    figure.subplots_adjust(0.02, 0.03, 0.96, 1 - 0.35 / figure.get_figheight(), 0.15, 0.25)
+    for number, (name, plane) in enumerate(zip(features, planes, strict=True), 1):
+        ax = figure.add_subplot(down, across, number)
+        plot_statistic(ax, run, plane)
+        ax.set(title=drawing.as_text(name), xticks=[], yticks=[], xlabel="", ylabel="")
+    drawing.save(ax, folder / "planes.png")

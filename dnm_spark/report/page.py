@@ -1,45 +1,90 @@
 """`figures/` and `report.html`, which is one file that works offline."""
 
-import base64
-import html
-from collections.abc import Mapping
+import importlib.util
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
+import jinja2
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
 
-from dnm_spark.report.figures import label_clusters, map_figure, plot_umatrix, save
+from dnm_spark.report.drawing import CATEGORIES
+from dnm_spark.report.figures import telling_features, write_figures
+from dnm_spark.report.layers import example_ids, layers
 from dnm_spark.report.summary import summary
-from dnm_spark.som.lattice import Lattice
+from dnm_spark.run import Run
 
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<title>dnm-spark map</title>
-<style>
-body {{ font: 16px system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }}
-img {{ max-width: 100% }} th {{ text-align: left; padding-right: 1.5rem; vertical-align: top }}
-</style>
-<h1>U-matrix</h1>
-<p>Light valleys are groups of similar rows. Dark ridges are the gaps between them.</p>
-<img alt="The map's U-matrix" src="data:image/png;base64,{picture}">
-<table>{rows}</table>
-</html>
-"""
+_MOST_CLUSTERS, _MOST_COLUMNS = 100, 200
+_NOTABLE = 0.5  # standard deviations
 
 
-def write_report(lattice: Lattice, metrics: Mapping[str, Any], neurons: Path, out: Path) -> None:
-    table = pq.read_table(neurons, columns=["umatrix", "cluster", "hits"])
-    umatrix, clusters, hits = (column.to_numpy() for column in table.columns)
-    ax = map_figure(lattice)
-    ax.figure.colorbar(plot_umatrix(ax, umatrix, lattice), label="distance to neighbours")
-    label_clusters(ax, metrics.get("cluster_labels", []), clusters, hits, lattice)
-    picture = out / "figures" / "umatrix.png"
-    save(ax, picture)
+def write_report(run: Run, out: Path) -> None:
+    features = telling_features(run)
+    planes = run.planes(features)
+    write_figures(run, features, planes, out / "figures")
 
-    rows = "".join(
-        f"\n<tr><th>{name}</th><td>{html.escape(words)}</td></tr>"
-        for name, words in summary(metrics).items()
+    steps = np.linspace(0, 1, 256)
+    palettes = {
+        "magma": colormaps["magma_r"](steps),
+        "viridis": colormaps["viridis"](steps),
+        "counts": colormaps["YlGnBu"](0.25 + 0.75 * steps),
+        "categories": CATEGORIES(np.arange(CATEGORIES.N)),
+    }
+    data: dict[str, Any] = {
+        "rows": run.lattice.rows,
+        "cols": run.lattice.cols,
+        "hex": run.lattice.topology == "hex",
+        "palettes": {name: list(map(to_hex, colours)) for name, colours in palettes.items()},
+        "layers": layers(run, features, planes),
+        "ids": example_ids(run),
+        "clusters": _clusters(run),
+    }
+    # Only Bokeh's JavaScript is used; importing its Python would add a second to every run.
+    spec = importlib.util.find_spec("bokeh")
+    folders = [Path(__file__).parent, Path(str(spec and spec.origin)).parent / "server/static/js"]
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(folders), autoescape=True)
+    assert templates.loader
+    scripts = ["bokeh.min.js", "bokeh-api.min.js", "explorer.js"]
+    page = templates.get_template("page.html").render(
+        data=data,
+        scripts=[templates.loader.get_source(templates, name)[0] for name in scripts],
+        metrics=run.metrics,
+        summary=summary(run.metrics),
+        columns=_columns(run),
     )
-    page = _PAGE.format(picture=base64.b64encode(picture.read_bytes()).decode(), rows=rows)
     (out / "report.html").write_text(page, encoding="utf-8")
+
+
+def _clusters(run: Run) -> list[dict[str, Any]]:
+    found = []
+    for number, cluster in run.clusters[:_MOST_CLUSTERS].iterrows():
+        profile = run.profiles.loc[number]
+        top = profile.loc[profile.z.abs().nlargest(4).index]
+        marks = [
+            {"feature": feature, "higher": bool(z > 0), "mean": f"{mean:.4g}"}
+            for feature, mean, z in top.itertuples()
+            if abs(z) >= _NOTABLE
+        ]
+        plain = cluster.astype(object).where(cluster.notna(), None).to_dict()
+        found.append({"number": number, **plain, "marks": marks})
+    return found
+
+
+def _columns(run: Run) -> list[tuple[str, str]]:
+    """What was done with each column."""
+    prepared, choice = run.model.preparation, run.model.preparation.choice
+    parts = {
+        "the id": choice.id,
+        "the label; not trained on": choice.label,
+        "row weights": choice.weight,
+    }
+    rows = [(name, part) for part, name in parts.items() if name]
+    facts = prepared.features, prepared.used, prepared.centre, prepared.spread, prepared.missing
+    for name, used, centre, spread, missing in zip(*facts, strict=True):
+        words = f"feature, as (x - {centre:.4g}) / {spread:.4g}" if used else "left out as empty"
+        rows.append((name, words + f"; missing in {missing:,} rows" * bool(missing and used)))
+    rows += [(name, "measurement errors") for name in choice.errors]
+    rows += [(name, "not used") for name in run.metrics["unused_columns"]]
+    more = len(rows) - _MOST_COLUMNS
+    return rows[:_MOST_COLUMNS] + [(f"{more:,} more", "see model/model.json")] * (more > 0)

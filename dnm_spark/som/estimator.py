@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dnm_spark.analysis.clusters import find_clusters, sampling
 from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, for_training
@@ -22,6 +23,7 @@ from dnm_spark.som.plan import Plan
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Matches, Metric, Search
 from dnm_spark.som.start import Start
+from dnm_spark.som.summary import summarise
 from dnm_spark.som.training import ArraySource, train
 
 
@@ -183,6 +185,16 @@ class SOM(TransformerMixin, BaseEstimator):
         """Each neuron's mean Euclidean distance to its neighbours, shape (rows, cols)."""
         check_is_fitted(self, "codebook_")
         return umatrix(self.codebook_, self.lattice_)
+
+    def clusters(self, X: ArrayLike, n_clusters: int | None = None) -> np.ndarray:
+        """Each neuron's cluster, (rows, cols), from the density of `X`; the largest is 0."""
+        rows = for_training(self._rows(X, None), self.metric)
+        sample = summarise(
+            rows, sampling(self._seed(), self.n_features_in_), self._threads()
+        ).sample
+        bmus, heights = self._bmus(sample), self.umatrix()
+        found = find_clusters(sample, bmus, self.codebook_, heights, self.lattice_, n_clusters)
+        return found.reshape(self.lattice_.shape)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         check_is_fitted(self, "codebook_")

@@ -3,11 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructType
 
-from dnm_spark.model import Model
+from dnm_spark.model import Encoded, Model
 from dnm_spark.som.rows import Rows
 from dnm_spark.spark.arrow import Batches, as_lists
 from dnm_spark.spark.scan import Scan
@@ -25,6 +26,15 @@ _OWN_COLUMNS = {
     "map_col",
     "distance",
     "cluster",
+    "outlier_score",
+    "reconstruction_error",
+    "prediction",
+    "probability",
+    "uncertainty",
+    "covered",
+    "selected",
+    "reference_weight",
+    "extras",
 }
 
 
@@ -46,7 +56,7 @@ def with_carried_names(frame: DataFrame, choice: Choice) -> DataFrame:
 
 
 def encode(selection: Selection, model: Model) -> DataFrame:
-    """The id, the label if any, `latent`, and `latent_error` and `latent_weight` if any."""
+    """The id, the label if any, `latent`, and such errors and weights as the rows have."""
     choice, numbers, schema = (
         selection.choice,
         selection.numbers,
@@ -58,14 +68,17 @@ def encode(selection: Selection, model: Model) -> DataFrame:
         schema.add("latent_error", ArrayType(FloatType()))
     if choice.weight:
         schema.add("latent_weight", DoubleType())
+    if model.network:
+        schema.add("reconstruction_error", FloatType())
     names = schema.names
 
     def task(batches: Batches) -> Batches:
         for batch in batches:
-            rows = model.latent(numbers(batch), choice.weight)
+            rows, unexplained, _ = model.encode(numbers(batch), choice.weight)
             columns = [*batch.select(carried).columns, as_lists(rows.values)]
             columns += [] if rows.errors is None else [as_lists(rows.errors)]
             columns += [] if rows.weights is None else [rows.weights]
+            columns += [] if unexplained is None else [unexplained]
             yield pa.record_batch(columns, names=names)
 
     return with_carried_names(selection.rows.map(task, schema), choice)
@@ -79,6 +92,7 @@ class Latent:
         self.shape = self._table.n_rows, n_latent
         self.tasks = self._table.tasks(n_latent)
         self.read = partial(_rows, n_latent)
+        self.encoded = partial(_encoded, n_latent)
 
     def scan(self, *parts: str, tasks: int | None = None) -> Scan:
         """The vectors, and those of the `parts` ("id", "label") that there are."""
@@ -88,6 +102,12 @@ class Latent:
         columns = {name: name for name in names[first:]}
         columns |= {part: carried[part] for part in parts if part in carried}
         return self._table.scan(columns, self.shape[1], tasks)
+
+
+def _encoded(n_latent: int, batch: pa.RecordBatch) -> Encoded:
+    has_errors = "reconstruction_error" in batch.schema.names
+    unexplained = batch["reconstruction_error"].to_numpy() if has_errors else None
+    return Encoded(_rows(n_latent, batch), unexplained, np.empty((len(batch), 0)))
 
 
 def _rows(n_latent: int, batch: pa.RecordBatch) -> Rows:

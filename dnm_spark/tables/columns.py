@@ -21,10 +21,11 @@ class Choice:
     weight: str | None = None
     id: str | None = None
     label: str | None = None
+    extras: tuple[str, ...] = ()  # numbers that only ride along
 
     @property
     def numeric(self) -> tuple[str, ...]:
-        return (*self.features, *self.errors, *([self.weight] if self.weight else []))
+        return (*self.features, *self.errors, *self.extras, *([self.weight] if self.weight else []))
 
 
 def choose(numeric: Mapping[str, bool], settings: TableSettings) -> Choice:
@@ -52,6 +53,12 @@ def choose(numeric: Mapping[str, bool], settings: TableSettings) -> Choice:
     if not features:
         raise DnmError(f"No numeric feature column is left among {_listed(numeric)}.")
     return check_numeric(Choice(features, errors, weight, id_, label), numeric)
+
+
+def matching(entries: Sequence[str], numeric: Mapping[str, bool]) -> list[str]:
+    """The columns so named, and the numeric ones that fit the patterns."""
+    found = [(entry, name) for entry in entries for name in _matches(entry, numeric)]
+    return list({name: 0 for entry, name in found if numeric[name] or not _is_pattern(entry)})
 
 
 def check_numeric(choice: Choice, numeric: Mapping[str, bool]) -> Choice:

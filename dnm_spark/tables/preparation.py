@@ -1,7 +1,9 @@
 """How a table's numbers become the vectors that are mapped; learned once, stored, replayed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +12,9 @@ from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
 from dnm_spark.tables.columns import Choice, check_numeric, find, has
-from dnm_spark.tables.table import Selection, Table
+
+if TYPE_CHECKING:  # opening a model must not load Spark
+    from dnm_spark.tables.table import Selection, Table
 
 
 def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str | None) -> Rows:
@@ -83,6 +87,11 @@ class Preparation:
         names = [name for name, kept in zip(self.features, self.used, strict=True) if kept]
         return checked_rows(values, rows.weights, errors, "euclidean", names)
 
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """Scaled rows in the table's units again."""
+        _, centre, spread = self._arrays
+        return values * spread + centre
+
     @cached_property
     def _arrays(self) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray]:
         used = slice(None) if all(self.used) else np.array(self.used)
@@ -91,8 +100,13 @@ class Preparation:
     def scaled_like(self, other: "Preparation") -> "Preparation":
         return replace(self, used=other.used, centre=other.centre, spread=other.spread)
 
-    def select(self, table: Table, training: bool) -> Selection:
-        """The same columns of a table, matched by name. New rows need no id, label or weight."""
+    def select(
+        self, table: "Table", training: bool, extras: Sequence[str] = (), label: str | None = None
+    ) -> "Selection":
+        """The same columns of a table, matched by name. New rows need no id, label or weight.
+
+        `label` is carried in place of the model's own.
+        """
         old, columns = self.choice, table.numeric
 
         def carried(name: str | None) -> str | None:
@@ -103,7 +117,8 @@ class Preparation:
             errors=tuple(find(name, columns) for name in old.errors),
             weight=carried(old.weight) if training else None,
             id=carried(old.id),
-            label=carried(old.label),
+            label=label or carried(old.label),
+            extras=tuple(extras),
         )
         selection = table.select(check_numeric(new, columns))
         for was, now in zip(old.features + old.errors, new.numeric, strict=False):

@@ -16,7 +16,7 @@ from dnm_spark.tables.columns import Choice
 
 @dataclass(frozen=True)
 class Numbers:
-    """Turns batches of a selection into one matrix: features, then errors, then the weight."""
+    """Turns batches of a selection into one matrix: features, errors, extras, the weight."""
 
     widths: Mapping[str, int | None]  # by the table's names; None for a plain column
     fields: tuple[tuple[str, int], ...]  # what each of a batch's first columns is called and holds

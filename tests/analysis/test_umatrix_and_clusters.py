@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dnm_spark import SOM
-from dnm_spark.analysis.clusters import basins, centroids, smoothed
+from dnm_spark.analysis.starbursts import basins, centroids, smoothed
 from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.som.lattice import Lattice
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dnm_spark import SOM
-from dnm_spark.analysis.clusters import basins
+from dnm_spark.analysis.starbursts import basins
 from dnm_spark.errors import DnmError
 from tests import reference
 

@@ -1,0 +1,34 @@
+"""Dividing a map among some of its neurons, with borders along the U-matrix's ridges."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from dnm_spark.som.lattice import Lattice
+
+
+def nearest_seeds(seeds: np.ndarray, umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
+    """For each neuron, the one of `seeds` that it reaches with the least climbing."""
+    cost = (umatrix.ravel() / (umatrix.max() or 1)) ** 2 + 1e-12
+    graph = touching(lattice, np.ones(lattice.size, bool))
+    graph.data = cost[graph.indices] + cost.repeat(np.diff(graph.indptr))
+    return csgraph.dijkstra(graph, indices=seeds, min_only=True, return_predecessors=True)[2]
+
+
+def equal_cells(hits: np.ndarray, count: int, umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
+    """Each neuron's cell, from 0: at most `count` of them, with about equally many hits."""
+    # Seeds are spaced evenly along a Z-order curve, which also spaces them evenly on the map.
+    row, col = np.divmod(np.arange(lattice.size), lattice.cols)
+    bits = range(max(lattice.shape).bit_length())
+    order = np.argsort(sum((row >> b & 1) << 2 * b + 1 | (col >> b & 1) << 2 * b for b in bits))
+    totals = np.cumsum(hits[order])
+    seeds = np.unique(order[totals.searchsorted((np.arange(count) + 0.5) / count * totals[-1])])
+    return seeds.searchsorted(nearest_seeds(seeds, umatrix, lattice))
+
+
+def touching(lattice: Lattice, among: np.ndarray) -> sparse.csr_array:
+    """The graph of neighbours within the mask `among`."""
+    neighbours = np.ascontiguousarray(lattice.neighbours())
+    real = (neighbours >= 0) & among[:, None] & among[neighbours]
+    starts = np.append(0, np.cumsum(real.sum(axis=1))).astype(np.int32)
+    return sparse.csr_array((np.ones(starts[-1]), neighbours[real], starts), (lattice.size,) * 2)

@@ -1,0 +1,58 @@
+"""Where a reference table covers a map, and weights that make it resemble the map's own table."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.sparse import csgraph
+
+from dnm_spark.analysis.cells import equal_cells, touching
+from dnm_spark.som.lattice import Lattice
+
+ROWS_PER_CELL = 10  # a fair reference leaves such a cell empty once in thousands of times
+
+
+class Coverage:
+    """Judged in cells that a fair reference would fill, as it cannot fill a fine map's neurons.
+
+    `bmus` are the reference rows' neurons, and `hits` the table's rows per neuron.
+    """
+
+    def __init__(
+        self, bmus: np.ndarray, hits: np.ndarray, umatrix: np.ndarray, lattice: Lattice
+    ) -> None:
+        self._bmus, self._lattice = bmus, lattice
+        self._cells = equal_cells(hits, max(len(bmus) // ROWS_PER_CELL, 1), umatrix, lattice)
+        self._counts = np.bincount(self._cells[bmus], minlength=self._cells.max() + 1)
+        #: Per neuron
+        self.covered: np.ndarray = self._counts[self._cells] > 0
+
+    def weights(self, hits: np.ndarray) -> np.ndarray:
+        """How many of a table's or selection's `hits` each reference row stands for."""
+        cells = self._cells[self._bmus]
+        return np.bincount(self._cells, hits)[cells] / self._counts[cells]
+
+    def uncovered(self, hits: np.ndarray) -> pd.DataFrame:
+        """The neurons that hold rows but are not covered; region 0 has the most rows."""
+        parts = csgraph.connected_components(touching(self._lattice, ~self.covered))[1]
+        neurons = np.flatnonzero(~self.covered & (hits > 0))
+        sizes = np.bincount(parts[neurons], hits[neurons])
+        region = np.argsort(np.argsort(-sizes, kind="stable"))[parts[neurons]]
+        map_row, map_col = np.divmod(neurons, self._lattice.cols)
+        columns = {"region": region, "neuron": neurons, "map_row": map_row, "map_col": map_col}
+        frame = pd.DataFrame(columns | {"hits": hits[neurons]})
+        return frame.sort_values(["region", "neuron"], ignore_index=True)
+
+
+def distribution(values: np.ndarray, weights: np.ndarray, classes: pa.Array | None) -> pa.Table:
+    """Per class, or bin from `low` to `high`: its share of the weight, and of the rows."""
+    if classes is None:
+        # Sixty equal bins for the bulk, and one for each tail, which may reach far.
+        bulk = np.linspace(*np.quantile(values, [0.001, 0.999]), 61)
+        edges = np.unique([values.min(), *bulk, values.max()])
+        edges = edges.repeat(2) if len(edges) == 1 else edges
+        columns = {"low": edges[:-1], "high": edges[1:]}
+        values = np.minimum(edges.searchsorted(values, "right") - 1, len(edges) - 2)
+    else:
+        columns = {"class": classes}
+    shares = np.bincount(values, weights) / (weights.sum() or 1)
+    return pa.table(columns | {"share": shares, "unweighted": np.bincount(values) / len(values)})

@@ -1,0 +1,98 @@
+"""Classes and values for any row, from a reference table laid on a map.
+
+Each neuron keeps a summary of its reference rows, and their mean vector. A row draws on the neurons
+whose means lie nearest to it, until it has heard from enough rows: on a coarse map that is one
+neuron, and on a fine one, where most are empty, several.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.neighbors import NearestNeighbors
+
+from dnm_spark.analysis.purity import class_counts, commonest
+from dnm_spark.errors import DnmError
+
+ENOUGH_ROWS = 20
+_CHUNK = 1 << 13
+
+
+class _Borrowing:
+    falloff: int  # of a source's weight with its distance
+
+    def __init__(self, vectors: np.ndarray, bmus: np.ndarray) -> None:
+        if not len(bmus):
+            raise DnmError("The reference has no row with both a place on the map and a value.")
+        _, self._groups, self._counts = np.unique(bmus, return_inverse=True, return_counts=True)
+        members = sparse.csr_array(
+            (1 / self._counts[self._groups], (self._groups, range(len(bmus))))
+        )
+        centres = members @ vectors.astype(np.float64)
+        self._origin = centres.mean(axis=0)
+        self._index = NearestNeighbors(n_neighbors=min(ENOUGH_ROWS + 1, len(centres)))
+        self._index.fit(centres - self._origin)
+
+    def _sources(self, vectors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Chunk by chunk, each row's neurons and their shares, both (rows, sources)."""
+        for start in range(0, len(vectors), _CHUNK):
+            distances, near = self._index.kneighbors(vectors[start : start + _CHUNK] - self._origin)
+            rows = self._counts[near]
+            heard = np.clip(ENOUGH_ROWS - (rows.cumsum(axis=1) - rows), 0, rows)
+            scale = distances / (distances[:, -1:] + 1e-300)
+            weights = heard * (1.001 - scale) ** self.falloff
+            yield near, weights / weights.sum(axis=1, keepdims=True)
+
+
+class ClassLookup(_Borrowing):
+    """`classes` count from 0. `vectors` (n, features) have no missing values."""
+
+    falloff = 2
+
+    def __init__(self, vectors: np.ndarray, bmus: np.ndarray, classes: np.ndarray) -> None:
+        super().__init__(vectors, bmus)
+        counts = class_counts(self._groups, classes, len(self._counts))
+        self._shares = sparse.csr_array(counts / self._counts[:, None])
+
+    def probabilities(self, vectors: np.ndarray) -> sparse.csr_array:
+        """Shape (rows, classes)."""
+        parts = [self._shares[:0]]
+        for near, weights in self._sources(vectors):
+            starts = np.arange(len(near) + 1) * near.shape[1]
+            shape = len(near), len(self._counts)
+            mixing = sparse.csr_array((weights.ravel(), near.ravel(), starts), shape)
+            parts.append(mixing @ self._shares)
+        return sparse.vstack(parts, "csr")
+
+    def predict(self, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each row's likeliest class, and its probability."""
+        shares = self.probabilities(vectors)
+        return commonest(shares), np.minimum(shares.max(axis=1).toarray().ravel(), 1)
+
+
+class ValueLookup(_Borrowing):
+    falloff = 1
+
+    def __init__(self, vectors: np.ndarray, bmus: np.ndarray, values: np.ndarray) -> None:
+        super().__init__(vectors, bmus)
+        groups = pd.Series(values, dtype=float).groupby(self._groups)
+        self._medians, self._variances = groups.median().to_numpy(), groups.var(ddof=0).to_numpy()
+
+    def predict(self, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The mean of the sources' main group, and the spread of all of them round it."""
+        parts = [np.empty((2, 0))]
+        for near, weights in self._sources(vectors):
+            values = self._medians[near]
+            gaps = np.abs(values - _median(values, weights))
+            main = weights * (gaps <= 4 * _median(gaps, weights))
+            value = np.average(values, 1, main, keepdims=True)
+            variance = np.sum(weights * (self._variances[near] + (values - value) ** 2), axis=1)
+            parts.append(np.stack([value[:, 0], np.sqrt(variance)]))
+        return tuple(np.hstack(parts))
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    order = np.argsort(values, axis=1)
+    middle = (np.take_along_axis(weights, order, 1).cumsum(axis=1) < 0.5).sum(1, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)

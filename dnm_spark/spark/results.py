@@ -1,0 +1,85 @@
+"""From a trained map to what a run folder says about it: clusters, assignments and measures."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import Observation, SparkSession
+from pyspark.sql import functions as F
+
+from dnm_spark.analysis.clusters import find_clusters, sampling
+from dnm_spark.analysis.convergence import convergence_measures
+from dnm_spark.analysis.outliers import Misfit
+from dnm_spark.analysis.umatrix import umatrix
+from dnm_spark.model import Model
+from dnm_spark.som.checks import for_training
+from dnm_spark.som.compiled import all_cores
+from dnm_spark.som.search import NO_NEURON, Matches, Search
+from dnm_spark.spark import aggregates
+from dnm_spark.spark.assign import More, Placeable, assign
+from dnm_spark.spark.encode import Latent, with_carried_names
+from dnm_spark.spark.map_source import SparkSource
+from dnm_spark.tables.files import for_reading, for_writing
+
+
+def write_results(
+    spark: SparkSession, model: Model, latent: Latent, out: Path
+) -> tuple[Model, dict[str, Any]]:
+    """Write `assignments/` and `neurons.parquet`; return the finished model and its measures."""
+    assert model.codebook is not None
+    codebook, lattice, totals = model.codebook, model.lattice, Observation()
+    heights = umatrix(codebook, lattice)
+    model, measures = _with_clusters(model, latent, heights)
+    assert model.clusters is not None
+
+    apart = More({"apart": pa.bool_()}, lambda _, found: [found.apart(lattice)], second_best=True)
+    placed = assign(Placeable(latent.scan("id", "label"), latent.encoded), model, apart)
+    placed = placed.observe(totals, F.count_if("apart").alias("apart")).drop("apart")
+    path = out / "assignments"
+    with_carried_names(placed, model.preparation.choice).write.parquet(for_writing(path))
+    written = spark.read.parquet(for_reading(path)).toDF(*placed.columns)
+
+    neuron = np.arange(lattice.size, dtype=np.int32)
+    map_row, map_col = np.divmod(neuron, lattice.cols)
+    columns = {"neuron": neuron, "map_row": map_row, "map_col": map_col}
+    columns |= {"umatrix": heights.ravel(), "cluster": model.clusters}
+    neurons = pa.table(columns | aggregates.per_neuron(written, lattice.size))
+    pq.write_table(neurons, out / "neurons.parquet")
+
+    hits, distance = neurons["hits"].to_numpy(), neurons["mean_distance"].to_numpy()
+    n_placed = int(hits.sum())
+    disorder = totals.get["apart"] / n_placed
+    embedding = SparkSource(latent, model.settings.metric).embedding(codebook)
+    measures |= {
+        "unplaced_rows": model.preparation.rows - n_placed,
+        "quantization_error": float(np.nansum(distance * hits) / n_placed),
+        "topographic_error": disorder,
+        "n_clusters": len(np.unique(model.clusters[hits > 0])),
+        **convergence_measures(embedding, 1 - disorder),
+        "top_outliers": aggregates.top_outliers(written),
+    }
+    if "label" in written.columns and (labels := aggregates.majority_labels(written)):
+        right, labelled = (sum(row[key] for row in labels) for key in ("with_label", "labelled"))
+        measures |= {"homogeneity": right / labelled, "cluster_labels": labels}
+    return model, measures
+
+
+def _with_clusters(model: Model, latent: Latent, heights: np.ndarray) -> tuple[Model, dict]:
+    """Clusters and typical distances both come from one bounded sample of the rows."""
+    assert model.codebook is not None
+    settings, codebook, lattice = model.settings, model.codebook, model.lattice
+    source = SparkSource(latent, "euclidean")  # which leaves the rows their lengths
+    sample = source.summary(sampling(settings.seed, model.n_latent)).sample
+    found = Search(codebook, settings.metric, all_cores()).nearest(sample.values, sample.errors)
+    placed = np.flatnonzero(found.neurons[:, 0] != NO_NEURON)
+    sample, found = sample.take(placed), Matches(*(part[placed] for part in found))
+    length = np.sqrt(np.nansum(np.square(sample.values, dtype=float), axis=1)).mean()
+
+    sample, bmus = for_training(sample, settings.metric), found.neurons[:, 0]
+    clusters = find_clusters(sample, bmus, codebook, heights, lattice, settings.clusters)
+    unexplained = model.records.get("autoencoder", {}).get("unexplained_variance", 0.0)
+    misfit = Misfit.learn(sample, found, codebook, lattice, unexplained)
+    return replace(model, clusters=clusters, misfit=misfit), {"mean_length": float(length)}
