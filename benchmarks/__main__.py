@@ -8,7 +8,8 @@ import click
 from dnm_spark.som.compiled import all_cores
 
 USUAL = ["first_call", "training", "predict", "scaling", "on_spark", "online", "networks", "ranks"]
-LONG = ["whole_job", "hundred_million", "paper", "held_out"]
+LONG = ["whole_job", "hundred_million", "paper", "held_out", "clusters", "resolution"]
+LONG += ["classifiers", "redshifts", "pictures"]
 
 
 @click.command(help=f"Without NAMES, runs {', '.join(USUAL)}.")

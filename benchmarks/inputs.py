@@ -58,6 +58,18 @@ def small_tables() -> Iterator[tuple[str, np.ndarray]]:
     yield "Gaussian 64", gaussian(70_000, 64)
 
 
+def labelled(name: str) -> tuple[pd.DataFrame, pd.Series, np.ndarray]:
+    """Features with text one-hot and heavy tails logged, labels, and which rows are for testing."""
+    table = pd.read_parquet(TABLES / f"{name}.parquet")
+    is_test = table.pop("split") == "test" if "split" in table else np.arange(len(table)) % 5 == 0
+    labels, table = (
+        table.pop("label"),
+        table.drop(columns=["attack", "difficulty"], errors="ignore"),
+    )
+    features = pd.get_dummies(table, dtype=np.float32).astype(np.float32)
+    return features if name == "letter" else np.arcsinh(features), labels, np.asarray(is_test)
+
+
 def jittered(n_rows: int, n_features: int = 12, seed: int = 0) -> np.ndarray:
     """Fashion-MNIST's principal components, drawn again and again with 5% noise."""
     base, random = fashion(n_features), np.random.default_rng(seed)

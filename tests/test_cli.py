@@ -52,7 +52,15 @@ def test_the_demo_without_horovod_is_quiet_and_says_where_to_look(tmp_path, with
     assert "Open dnm-demo/report.html" in result.stdout
     assert "one rank, without Horovod; `dnm install-horovod`" in result.stderr
     first_words = {line.split()[0] for line in result.stderr.splitlines()}
-    assert first_words == {"prepare", "autoencoder", "Trained", "encode", "map", "assign"}
+    assert first_words == {
+        "prepare",
+        "autoencoder",
+        "Trained",
+        "encode",
+        "map",
+        "results",
+        "report",
+    }
     metrics = json.loads((tmp_path / "dnm-demo" / "metrics.json").read_text())
     assert (metrics["rows"], metrics["horovod"]) == (1797, False)
     assert metrics["homogeneity"] > 0.7

@@ -47,7 +47,7 @@ def distribution(values: np.ndarray, weights: np.ndarray, classes: pa.Array | No
     """Per class, or bin from `low` to `high`: its share of the weight, and of the rows."""
     if classes is None:
         # Sixty equal bins for the bulk, and one for each tail, which may reach far.
-        bulk = np.linspace(*np.quantile(values, [0.001, 0.999]), 61)
+        bulk = np.linspace(np.quantile(values, 0.001), np.quantile(values, 0.999), 61)
         edges = np.unique([values.min(), *bulk, values.max()])
         edges = edges.repeat(2) if len(edges) == 1 else edges
         columns = {"low": edges[:-1], "high": edges[1:]}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
+from matplotlib.colors import LogNorm, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
@@ -34,7 +34,8 @@ def plot_umatrix(ax: Axes, run: Run, starbursts: bool = True) -> AxesImage:
 
 def plot_hits(ax: Axes, run: Run) -> AxesImage:
     hits = run.neurons.hits.where(run.neurons.hits > 0)
-    return plot_statistic(ax, run, hits, "rows", cmap="YlGnBu", norm=LogNorm(0.5, hits.max()))
+    scale = LogNorm(0.5, hits.max()) if hits.max() > 100 else PowerNorm(0.5, 0, hits.max())
+    return plot_statistic(ax, run, hits, "rows", cmap="YlGnBu", norm=scale)
 
 
 def plot_plane(ax: Axes, run: Run, feature: str) -> AxesImage:
@@ -67,7 +68,7 @@ def plot_statistic(ax: Axes, run: Run, values: Any, name: str = "", **style: Any
     return image
 
 
-def plot_prototypes(ax: Axes, run: Run, across: int = 16) -> None:
+def plot_prototypes(ax: Axes, run: Run, across: int = 20) -> None:
     """An even grid of neurons as what they stand for: images with `--image`, otherwise curves."""
     lattice, image = run.lattice, run.model.settings.image
     stride = math.ceil(max(lattice.shape) / across)
@@ -86,7 +87,9 @@ def plot_prototypes(ax: Axes, run: Run, across: int = 16) -> None:
     )
     if image:
         tiles = tiles.reshape(len(rows), len(cols), *image[:2], -1)
-        sheet = tiles.swapaxes(1, 2).reshape(len(rows) * image[0], len(cols) * image[1], -1)
+        gutter = (max(image[:2]) // 16 + 1,) * 2
+        tiles = np.pad(tiles, [(0, 0), (0, 0), gutter, gutter, (0, 0)]).swapaxes(1, 2)
+        sheet = tiles.reshape(len(rows) * tiles.shape[1], -1, tiles.shape[4])
         ax.imshow(sheet if sheet.shape[2] == 3 else sheet.mean(axis=2), "gray_r", extent=extent)
     else:
         x = cols[:, None] + stride * np.linspace(-0.45, 0.45, tiles.shape[2])
@@ -101,7 +104,11 @@ def plot_learning(ax: Axes, run: Run) -> None:
         raise DnmError("The run has no autoencoder.")
     losses = run.metrics["validation_losses"]
     ax.plot(range(1, len(losses) + 1), losses, marker="." if len(losses) < 30 else "")
-    ax.set(xlabel="epoch", ylabel="validation loss", yscale="log" if min(losses) > 0 else "linear")
+    ax.set(
+        xlabel="epoch",
+        ylabel="validation loss",
+        yscale="log" if 0 < min(losses) < max(losses) / 10 else "linear",
+    )
 
 
 def telling_features(run: Run) -> list[str]:

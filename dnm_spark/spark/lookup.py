@@ -56,7 +56,7 @@ def read_reference(table: Table, model: Model, column: str, kind: Kind) -> Refer
 
     more = More({"vector": pa.list_(pa.float32()), "value": pa.float64()}, columns)
     limit = min(MAX_ROWS, MAX_VALUES // model.n_latent)
-    sizes = reduced(selection.values, lambda batches: map(len, batches), sum) or 0
+    sizes: int = reduced(selection.values, lambda batches: map(len, batches), np.sum) or 0
     if sizes > limit:
         raise DnmError(f"The reference has {sizes:,} rows, and the limit is {limit:,}; sample it.")
     rows = assign(Placeable.of(selection, model), model, more).toArrow()

@@ -15,6 +15,7 @@ import numpy as np
 from py4j.protocol import Py4JJavaError
 from pyspark import StorageLevel, TaskContext
 from pyspark.errors import PySparkException
+from pyspark.logger import PySparkLogger
 from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.errors import DnmError
@@ -58,6 +59,8 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
         spark = (builder.master(master) if master else builder).getOrCreate()
     else:
         spark = _embedded(builder, master or f"local[{max(all_cores(), slots)}]")
+    # pyspark prints a page of JSON before it raises a query's error.
+    PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True
     try:
         yield spark
     finally:
