@@ -86,10 +86,10 @@ def plot_prototypes(ax: Axes, run: Run, across: int = 20) -> None:
         rows[0] - stride / 2,
     )
     if image:
-        tiles = tiles.reshape(len(rows), len(cols), *image[:2], -1)
+        pixels: np.ndarray = tiles.reshape(len(rows), len(cols), image[0], image[1], -1)
         gutter = (max(image[:2]) // 16 + 1,) * 2
-        tiles = np.pad(tiles, [(0, 0), (0, 0), gutter, gutter, (0, 0)]).swapaxes(1, 2)
-        sheet = tiles.reshape(len(rows) * tiles.shape[1], -1, tiles.shape[4])
+        pixels = np.pad(pixels, [(0, 0), (0, 0), gutter, gutter, (0, 0)]).swapaxes(1, 2)
+        sheet = pixels.reshape(len(rows) * pixels.shape[1], -1, pixels.shape[4])
         ax.imshow(sheet if sheet.shape[2] == 3 else sheet.mean(axis=2), "gray_r", extent=extent)
     else:
         x = cols[:, None] + stride * np.linspace(-0.45, 0.45, tiles.shape[2])
