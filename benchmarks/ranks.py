@@ -26,7 +26,7 @@ def run() -> None:
         folder = inputs.write_jittered(Path(scratch, "rows"), ROWS, FEATURES, as_array=False)
         source = open_table(spark, str(folder))
         selection = source.select(choose(source.numeric, Settings()))
-        preparation = learn_preparation(selection, Settings())
+        selection, preparation = learn_preparation(source, selection, Settings())
         network = _two_against_one(selection, preparation, Path(scratch, "log"))
 
         row = table(f"{ROWS:,} x {FEATURES}", "Encode", "Spark's read and write", "Ratio")

@@ -32,7 +32,7 @@ def listed(value: Any) -> Any:
     return value
 
 
-def _counts(value: Any) -> Any:
+def _listed_or_none(value: Any) -> Any:
     return [] if value == "none" else listed(value)
 
 
@@ -45,7 +45,7 @@ def _sides(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(listed)]
-Counts = Annotated[list[PositiveInt], BeforeValidator(_counts)]
+Counts = Annotated[list[PositiveInt], BeforeValidator(_listed_or_none)]
 Widths = Annotated[list[PositiveFloat], BeforeValidator(listed)]
 Shape = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_sides)]
 Image = Annotated[
@@ -63,7 +63,10 @@ class _Group(BaseModel):
 
 class TableSettings(_Group):
     features: Names = _setting(
-        [], "Feature columns, by name or pattern. Default: every other numeric column.", "a,b,mag_*"
+        [],
+        "Feature columns, by name or pattern. Default: every other numeric column. "
+        "Identifiers, row counters and constants count only if named.",
+        "a,b,mag_*",
     )
     exclude: Names = _setting([], "Columns to leave out, by name or pattern.", "a,b")
     id: str | None = _setting(
@@ -76,6 +79,15 @@ class TableSettings(_Group):
         "Measurement errors, one per feature and in their order, for chi-square distances. "
         "Needs the autoencoder none.",
         "a_err,b_err",
+    )
+    missing_codes: Annotated[list[float], BeforeValidator(_listed_or_none)] | None = _setting(
+        None,
+        "Numbers that mean a missing value in every feature, or none. Default: 99, -999 and the "
+        "like, in the columns where they stand far outside the rest.",
+        "X,X",
+    )
+    tame_tails: bool = _setting(
+        True, "Under standard scaling, put values far outside the rest of a column on a log scale."
     )
     scale: Literal["auto", "standard", "shared", "none"] = _setting(
         "auto",

@@ -23,7 +23,7 @@ from dnm_spark.spark.encode import (
     encode,
 )
 from dnm_spark.spark.map_source import SparkSource
-from dnm_spark.spark.prepare import learn_preparation
+from dnm_spark.spark.prepare import learn_preparation, tally
 from dnm_spark.spark.results import write_results
 from dnm_spark.spark.train_autoencoder import train_autoencoder
 from dnm_spark.tables.columns import choose
@@ -55,18 +55,28 @@ class Stages:
                 check_memory(
                     map_plan(settings).lattice(settings.map), settings.n_latent(n_features)
                 )
-            learned = learn_preparation(selection, settings)
             if start_from:
-                learned = learned.scaled_like(start_from.preparation)
+                old = start_from.preparation
+                learned = old.for_table(selection, tally(selection, old.extremes))
+            else:
+                selection, learned = learn_preparation(table, selection, settings)
             advance(1, 1, f"{learned.rows:,} rows, {learned.n_features:,} features")
         self._selection, self.model = selection, Model(settings, learned, {})
-        used = {*selection.choice.numeric, selection.choice.id, selection.choice.label}
+        used = {
+            *selection.choice.numeric,
+            selection.choice.id,
+            selection.choice.label,
+            *learned.left_out,
+        }
         self._record(
             "prepare",
             rows=learned.rows,
             features=learned.n_features,
             missing_values=sum(learned.missing),
             empty_features=np.compress(np.invert(learned.used), learned.features).tolist(),
+            left_out_columns=learned.left_out,
+            missing_value_codes=_counts(learned.features, learned.coded),
+            extreme_values=_counts(learned.features, learned.tamed),
             unused_columns=[name for name in table.numeric if name not in used],
             carried_columns=carried_names(selection.choice),
         )
@@ -144,6 +154,10 @@ class Stages:
     def _latent(self) -> Latent:
         folder = self._out if (self._out / "latent").exists() else self._earlier
         return Latent(self._spark, folder / "latent", self.model.n_latent)
+
+
+def _counts(names: list[str], counts: list[int]) -> dict[str, int]:
+    return {name: count for name, count in zip(names, counts, strict=True) if count}
 
 
 def map_plan(settings: Settings, start: np.ndarray | None = None) -> Plan:

@@ -80,10 +80,16 @@ def _columns(run: Run) -> list[tuple[str, str]]:
         "row weights": choice.weight,
     }
     rows = [(name, part) for part, name in parts.items() if name]
-    facts = prepared.features, prepared.used, prepared.centre, prepared.spread, prepared.missing
-    for name, used, centre, spread, missing in zip(*facts, strict=True):
-        words = f"feature, as (x - {centre:.4g}) / {spread:.4g}" if used else "left out as empty"
-        rows.append((name, words + f"; missing in {missing:,} rows" * bool(missing and used)))
+    rows += [(name, f"left out: {why}") for name, why in prepared.left_out.items()]
+    for i, name in enumerate(prepared.features):
+        words = [f"feature, as (x - {prepared.centre[i]:.4g}) / {prepared.spread[i]:.4g}"]
+        counts = {
+            "empty": prepared.missing[i] - prepared.coded[i],
+            "codes taken as missing": prepared.coded[i],
+            "extremes drawn in": prepared.tamed[i],
+        }
+        words += [f"{count:,} {what}" for what, count in counts.items() if count]
+        rows.append((name, "; ".join(words) if prepared.used[i] else "left out: empty"))
     rows += [(name, "measurement errors") for name in choice.errors]
     rows += [(name, "not used") for name in run.metrics["unused_columns"]]
     more = len(rows) - _MOST_COLUMNS

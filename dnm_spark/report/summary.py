@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+_COUNTED = {"Codes for missing": "missing_value_codes", "Extremes drawn in": "extreme_values"}
+
 
 def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
     rows, cols = metrics["map"]
@@ -23,6 +25,11 @@ def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
         )
     if metrics["missing_values"]:
         lines["Missing values"] = f"{metrics['missing_values']:,}"
+    for name, key in _COUNTED.items():
+        if counts := sorted(metrics[key].items(), key=lambda item: -item[1]):
+            lines[name] = _some([f"{column} ({count:,})" for column, count in counts])
+    if left_out := metrics["left_out_columns"]:
+        lines["Left out"] = _some([f"{column} ({why})" for column, why in left_out.items()])
     if metrics["unplaced_rows"]:
         lines["Unplaced rows"] = (
             f"{metrics['unplaced_rows']:,} (nothing to place them by; their neuron is null)"

@@ -33,7 +33,7 @@ def draw_sample(table: Table, settings: Settings, split: str | None) -> tuple[Sa
     settings = settings.changed({"exclude": [*settings.exclude, *([split] if split else [])]})
     # No result names a row, so the id's place is free to carry the split.
     selection = table.select(replace(choose(table.numeric, settings), id=split))
-    preparation = learn_preparation(selection, settings)
+    selection, preparation = learn_preparation(table, selection, settings)
     fraction = min(MAX_ROWS, MAX_VALUES / preparation.n_features) / preparation.rows
     numbers, weight = selection.numbers, selection.choice.weight
 

@@ -12,6 +12,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
 from dnm_spark.tables.columns import Choice, check_numeric, find, has
+from dnm_spark.tables.extremes import Extremes
 
 if TYPE_CHECKING:  # opening a model must not load Spark
     from dnm_spark.tables.table import Selection, Table
@@ -29,6 +30,20 @@ def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str
 
 
 @dataclass(frozen=True)
+class Tallies:
+    """Of cleaned features; those of partitions add up."""
+
+    moments: Moments
+    coded: np.ndarray  # values that were codes for a missing one
+    tamed: np.ndarray
+
+    def __add__(self, other: "Tallies") -> "Tallies":
+        return Tallies(
+            self.moments + other.moments, self.coded + other.coded, self.tamed + other.tamed
+        )
+
+
+@dataclass(frozen=True)
 class Preparation:
     choice: Choice
     widths: dict[str, int | None]  # of the feature and error columns; None for a plain one
@@ -39,15 +54,21 @@ class Preparation:
     spread: list[float]
     rows: int
     mean_weight: float
+    extremes: Extremes
+    coded: list[int]  # of the missing values
+    tamed: list[int]
+    left_out: dict[str, str]  # columns that were chosen but are no features, and why
 
     @staticmethod
     def learn(
         choice: Choice,
         widths: dict[str, int | None],
         features: list[str],
-        moments: Moments,
+        extremes: Extremes,
+        tallies: Tallies,
         scale: str,
     ) -> "Preparation":
+        moments = tallies.moments
         used = moments.mass > 0
         if not used.any():
             raise DnmError("No row can be mapped: each has zero weight or only missing values.")
@@ -71,6 +92,10 @@ class Preparation:
             spread.tolist(),
             moments.rows,
             float(moments.mass.sum() / moments.present.sum()),
+            extremes,
+            tallies.coded.tolist(),
+            tallies.tamed.tolist(),
+            {},
         )
 
     @property
@@ -78,8 +103,13 @@ class Preparation:
         return sum(self.used)
 
     def __call__(self, matrix: np.ndarray, weight: str | None) -> Rows:
-        """Scaled float32 rows from a selection's matrix, whose last column may be a `weight`."""
+        """Scaled float32 rows from a selection's matrix, whose last column may be a `weight`.
+
+        The matrix's features are overwritten.
+        """
+        self.extremes.blank_codes(matrix[:, : len(self.features)])
         rows = split(matrix, self.features, bool(self.choice.errors), weight)
+        self.extremes.tame(rows.values, rows.errors)
         used, centre, spread = self._arrays
         with np.errstate(over="ignore"):
             values = ((rows.values[:, used] - centre) / spread).astype(np.float32, order="C")
@@ -90,15 +120,25 @@ class Preparation:
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Scaled rows in the table's units again."""
         _, centre, spread = self._arrays
-        return values * spread + centre
+        restored = values * spread + centre
+        self._used_extremes.restore(restored)
+        return restored
+
+    @cached_property
+    def _used_extremes(self) -> Extremes:
+        return self.extremes.of(self.used)
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray]:
         used = slice(None) if all(self.used) else np.array(self.used)
         return used, np.array(self.centre)[used], np.array(self.spread)[used]
 
-    def scaled_like(self, other: "Preparation") -> "Preparation":
-        return replace(self, used=other.used, centre=other.centre, spread=other.spread)
+    def for_table(self, selection: "Selection", tallies: Tallies) -> "Preparation":
+        """The same treatment, with another table's names and counts."""
+        choice, widths = selection.choice, dict(selection.numbers.widths)
+        new = Preparation.learn(choice, widths, self.features, self.extremes, tallies, "none")
+        kept = {name: getattr(self, name) for name in ("used", "centre", "spread", "left_out")}
+        return replace(new, **kept)
 
     def select(
         self, table: "Table", training: bool, extras: Sequence[str] = (), label: str | None = None

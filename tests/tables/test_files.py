@@ -9,7 +9,7 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 from dnm_spark.errors import DnmError
-from dnm_spark.settings import TableSettings
+from dnm_spark.settings import Settings
 from dnm_spark.spark.arrow import PACKED, gathered, pack
 from dnm_spark.spark.prepare import learn_preparation
 from dnm_spark.spark.session import spark_work
@@ -24,8 +24,9 @@ def read(spark, path, **settings):
     """The features' names, their values in id order, and the ids."""
     with spark_work():
         table = open_table(spark, str(path))
-        selection = table.select(choose(table.numeric, TableSettings(**settings)))
-        names = learn_preparation(selection, "none").features
+        selection = table.select(choose(table.numeric, Settings(**settings)))
+        every = Settings(features=selection.choice.features)
+        names = learn_preparation(table, selection, every)[1].features
         numbers = selection.numbers
         packed = selection.rows.map(
             lambda batches: (pack((numbers(b), b["id"].to_pylist())) for b in batches), PACKED
