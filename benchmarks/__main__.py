@@ -7,7 +7,8 @@ import click
 
 from dnm_spark.som.compiled import all_cores
 
-USUAL = ["first_call", "training", "predict", "scaling", "on_spark", "online", "networks", "ranks"]
+USUAL = ["first_call", "training", "other_inputs", "million", "predict", "scaling", "on_spark"]
+USUAL += ["online", "networks", "ranks"]
 LONG = ["whole_job", "hundred_million", "paper", "held_out", "clusters", "resolution"]
 LONG += ["classifiers", "redshifts", "pictures"]
 

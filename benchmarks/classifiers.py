@@ -12,7 +12,7 @@ from benchmarks import inputs
 from benchmarks.measure import table
 from dnm_spark import SOM, MapEnsemble, MapFeatures
 
-MOST_ROWS = 25_000  # of kdd99's, drawn anew for each seed
+MOST_ROWS = 16_000  # for training and for testing, drawn anew for each seed
 SMALL, LARGE = (20, 20), (200, 200)
 
 

@@ -94,7 +94,9 @@ def race(name: str, X: np.ndarray, start: np.ndarray, patience: float) -> Timing
             n_rows *= 4
         n_rows = min(n_rows, len(X))
         tried = [size for size in batches if size <= n_rows]
-        batch = min(tried, key=lambda size: seconds(n_rows, 1, size))
+        # A few batches can flatter a size, so the best three meet again on more rows.
+        tried = sorted(tried, key=lambda size: seconds(n_rows, 1, size))[:3]
+        batch = min(tried, key=lambda size: seconds(n_rows * (8 if len(tried) > 1 else 1), 1, size))
         # The cost that does not depend on rows is not scaled up with them.
         fixed = seconds(2, len(sigmas), batch)
         expected = fixed + (seconds(n_rows, len(sigmas), batch) - fixed) * len(X) / n_rows

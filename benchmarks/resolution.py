@@ -18,6 +18,6 @@ def run() -> None:
             features, labels, is_test = inputs.labelled(name)
             path = Path(folder, f"{name}.parquet")
             features.assign(label=labels, split=np.where(is_test, "test", "train")).to_parquet(path)
-            design, options = pipeline.Design(2, "split"), pipeline.Options(True, quiet=True)
+            design, options = pipeline.Design(1, "split"), pipeline.Options(True, quiet=True)
             trials = pipeline.compare(path, f"dnm-paper/{name}", settings, design, options)
             print(f"\n### {name}\n\n{tables(trials)}", flush=True)

@@ -1,7 +1,7 @@
 """`SOM.fit` against the peers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ SIDES = 30, 100, 300
 PATIENCE = 4  # seconds, past which a peer's time is extrapolated
 
 
-def run() -> None:
+def run(tables: Sequence[str] = ("Fashion 12",)) -> None:
     SOM((20, 20), init="random", sigma=[1]).fit(inputs.gaussian(1000, 3))  # compiles
     SOM((20, 20)).fit(inputs.gaussian(1000, 3))
     row = table(
@@ -21,10 +21,8 @@ def run() -> None:
         *("Data", "Map", "Library", "Seconds", "Our lead", "Quantization", "Topographic"),
     )
     for name, X in inputs.small_tables():
-        for side in SIDES:
+        for side in SIDES if name in tables else ():
             _compare(row, name, X, side, everything=name == "Fashion 12")
-    if "fastersom" in peers.installed():
-        _million_rows()
 
 
 def _compare(
@@ -61,16 +59,3 @@ def _compare(
     for words, estimator in variants.items():
         seconds, som = timed(lambda estimator=estimator: estimator.fit(X))
         report(f"SOM, {words}", figure(seconds), fastest / seconds, som.codebook_)
-
-
-def _million_rows() -> None:
-    row, X = table("1,000,000 x 12 rows", "Library", "Map", "Seconds"), inputs.jittered(1_000_000)
-    row("SOM, default schedule", "1000x1000", timed(lambda: SOM((1000, 1000)).fit(X))[0])
-    widths = peers.widths(1000)
-    row(
-        "SOM, fastersom's widths",
-        "1000x1000",
-        timed(lambda: SOM((1000, 1000), sigma=widths).fit(X))[0],
-    )
-    seconds, batch, _ = peers.race("fastersom", X, X[:10_000].reshape(100, 100, -1), math.inf)
-    row(f"fastersom, batch {batch}", "100x100", seconds)
