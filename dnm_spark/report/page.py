@@ -82,7 +82,7 @@ def _columns(run: Run) -> list[tuple[str, str]]:
     rows = [(name, part) for part, name in parts.items() if name]
     rows += [(name, f"left out: {why}") for name, why in prepared.left_out.items()]
     for i, name in enumerate(prepared.features):
-        words = [f"feature, as (x - {prepared.centre[i]:.4g}) / {prepared.spread[i]:.4g}"]
+        words = [f"feature, centre {prepared.centre[i]:.4g}, unit {prepared.spread[i]:.4g}"]
         counts = {
             "empty": prepared.missing[i] - prepared.coded[i],
             "codes taken as missing": prepared.coded[i],
