@@ -15,14 +15,16 @@ import pandas as pd
 from dnm_spark.comparison.design import Design
 from dnm_spark.errors import DnmError
 from dnm_spark.horovod_build import INSTALL_COMMAND, horovod_installed
-from dnm_spark.job import Options, check_table, job_folder
+from dnm_spark.job import Options, check_table, job_folder, writing
 from dnm_spark.model import Model
 from dnm_spark.progress import Reporter, following
+from dnm_spark.report.comparison import write_comparison
 from dnm_spark.report.page import write_report
 from dnm_spark.run import Run
 from dnm_spark.runfolder import staged
 from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings
 from dnm_spark.spark.barrier import check_slots
+from dnm_spark.spark.compare import draw_sample, run_trials
 from dnm_spark.spark.session import own_session, spark_work
 from dnm_spark.stages import Stages, map_plan
 from dnm_spark.tables.files import open_table
@@ -41,6 +43,7 @@ __all__ = [
 ]
 
 STAGES = ("prepare", "autoencoder", "encode", "map", "results")
+_WITHOUT_TABLE = ("map", "results")  # these read latent/
 
 _REPORT_PARTS = ("report.html", "figures")
 _MAP_PARTS = ("model", "assignments", "neurons.parquet", "metrics.json", *_REPORT_PARTS)
@@ -73,9 +76,9 @@ def run_stage(
 ) -> dict[str, Any]:
     """Run one of `STAGES` on the run folder `out`. It replaces the results of later stages too."""
     out = job_folder(out)
-    if table is None and stage not in STAGES[-2:]:
+    if table is None and stage not in _WITHOUT_TABLE:
         raise DnmError(f"The {stage} stage needs the input table.")
-    source = None if stage in STAGES[-2:] else str(table)
+    source = None if stage in _WITHOUT_TABLE else str(table)
     if stage == "prepare":
         return _run([stage], source, out, Settings().changed(settings or {}), options).metrics
 
@@ -103,16 +106,8 @@ def compare(
     options: Options = Options(),
 ) -> pd.DataFrame:
     """Train and score each `autoencoder` on each `map` of `settings`; return a row per trial."""
-    from dnm_spark.report.comparison import write_comparison
-    from dnm_spark.spark.compare import draw_sample, run_trials  # loads scikit-learn
-
-    trials, out, reporter = design.trials(settings), job_folder(out), Reporter(options.quiet)
-    check_table(str(table), out)
-    with (
-        staged(out, ("trials.csv", "figures"), options.overwrite) as scratch,
-        own_session(options.master, options.remote) as spark,
-        spark_work(),
-    ):
+    trials, reporter = design.trials(settings), Reporter(options.quiet)
+    with writing([table], out, ("trials.csv", "figures"), options) as (spark, scratch):
         with reporter.stage("prepare") as advance:
             sample, n_rows = draw_sample(open_table(spark, str(table)), trials[0][0], design.split)
             advance(1, 1, f"{len(sample.classes):,} of {n_rows:,} rows")
@@ -151,7 +146,7 @@ def _run(
         raise DnmError(f"--workers {workers} needs Horovod; add it with `{INSTALL_COMMAND}`.")
     if table:
         check_table(table, out)
-    parts = _MAP_PARTS if names[0] in STAGES[-2:] else ("latent", *_MAP_PARTS)
+    parts = _MAP_PARTS if names[0] in _WITHOUT_TABLE else ("latent", *_MAP_PARTS)
     reporter = Reporter(options.quiet)
     with staged(out, parts, options.overwrite) as scratch:
         with own_session(options.master, options.remote, workers) as spark, spark_work():

@@ -12,10 +12,9 @@ from pyspark.sql import SparkSession
 
 from dnm_spark.analysis.coverage import Coverage, distribution
 from dnm_spark.errors import DnmError
-from dnm_spark.job import Options, check_table, job_folder
+from dnm_spark.job import Options, writing
 from dnm_spark.progress import Reporter
 from dnm_spark.run import Run
-from dnm_spark.runfolder import staged
 from dnm_spark.settings import listed
 from dnm_spark.spark import aggregates
 from dnm_spark.spark.arrow import as_lists
@@ -23,7 +22,6 @@ from dnm_spark.spark.assign import More, Placeable
 from dnm_spark.spark.assign import assign as place
 from dnm_spark.spark.encode import Latent, with_carried_names
 from dnm_spark.spark.lookup import Kind, mentioned, predict, read_reference, with_selected
-from dnm_spark.spark.session import own_session, spark_work
 from dnm_spark.tables.columns import find, matching
 from dnm_spark.tables.files import for_reading, for_writing, open_table
 
@@ -139,13 +137,5 @@ def _job(
     parts: tuple[str, ...],
     options: Options,
 ) -> Iterator[tuple[SparkSession, Path]]:
-    folder = job_folder(out)
-    for table in tables:
-        check_table(str(table), folder)
-    with (
-        staged(folder, parts, options.overwrite) as scratch,
-        own_session(options.master, options.remote) as spark,
-        spark_work(),
-        Reporter(options.quiet).stage(name),
-    ):
-        yield spark, scratch
+    with writing(tables, out, parts, options) as started, Reporter(options.quiet).stage(name):
+        yield started
