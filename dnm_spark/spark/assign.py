@@ -15,6 +15,7 @@ from dnm_spark.spark.arrow import Batches, in_batches_of
 from dnm_spark.spark.map_source import SEARCH_BYTES
 from dnm_spark.spark.scan import Scan
 from dnm_spark.spark.session import task_threads
+from dnm_spark.spark.shipping import shipped
 from dnm_spark.tables.table import Selection
 
 _PLACE = {
@@ -50,12 +51,12 @@ def assign(rows: Placeable, model: Model, more: More = More()) -> DataFrame:  # 
     read, carried = rows.read, [field.name for field in rows.scan.carried]
     own = pa.schema(_PLACE | more.types)
     cols, metric = model.lattice.cols, model.settings.metric
-    codebook, clusters, misfit = model.codebook, model.clusters, model.misfit
-    assert codebook is not None
-    assert clusters is not None
-    assert misfit is not None
+    assert model.codebook is not None
+    parts = model.codebook, model.clusters, model.misfit
+    fetch = shipped(rows.scan.frame.sparkSession, parts, model.codebook.nbytes)
 
     def task(batches: Batches) -> Batches:
+        codebook, clusters, misfit = fetch()
         search = Search(codebook, metric, task_threads())
         for batch in in_batches_of(batches, SEARCH_BYTES):
             encoded = read(batch)

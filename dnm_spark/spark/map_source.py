@@ -8,6 +8,7 @@ from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import DataFrame
 
 from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
 from dnm_spark.som.checks import for_training
@@ -20,10 +21,11 @@ from dnm_spark.spark.arrow import PACKED, Batches, gathered, in_batches_of, pack
 from dnm_spark.spark.encode import Latent
 from dnm_spark.spark.scan import reduced
 from dnm_spark.spark.session import task_threads
+from dnm_spark.spark.shipping import lent
 
 _BLOCK_BYTES = 4 << 20  # of sums in one packed value
 SEARCH_BYTES = 24 << 20  # the search sorts its rows, and gains from having many at once
-_FETCH_BYTES = 64 << 20  # of sums in one result for the driver
+_FETCH_BYTES = 16 << 20  # of sums in one result, of which the JVM holds several copies
 _TALLY_VALUES = 1 << 18  # few enough to stay in cache
 
 
@@ -68,8 +70,13 @@ class SparkSource:
         self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int, table_bytes: int
     ) -> Iterator[Iterator[tuple[np.ndarray, np.ndarray]]]:
         """All that reaches the driver in an epoch: (neurons, their sums), in bounded results."""
-        task = partial(_partition_sums, self._rows, codebook, self._metric, fixed, fraction, seed)
-        parts = self._scan.map(task, PACKED)
+        with lent(self._scan.frame.sparkSession, codebook, codebook.nbytes) as fetch:
+            task = partial(_partition_sums, self._rows, fetch, self._metric, fixed, fraction, seed)
+            yield from self._added_up(self._scan.map(task, PACKED), fixed, table_bytes)
+
+    def _added_up(
+        self, parts: DataFrame, fixed: FixedPoint, table_bytes: int
+    ) -> Iterator[Iterator[tuple[np.ndarray, np.ndarray]]]:
         if table_bytes * self._tasks <= _BLOCK_BYTES:  # not worth a shuffle
             yield gathered(parts)
             return
@@ -90,14 +97,14 @@ def _rows(
 
 def _partition_sums(
     read: Callable[[Batches], Iterator[Rows]],
-    codebook: np.ndarray,
+    codebook: Callable[[], np.ndarray],
     metric: Metric,
     fixed: FixedPoint,
     fraction: float,
     seed: int,
     batches: Batches,
 ) -> Batches:
-    search = Search(codebook, metric, task_threads())
+    search = Search(codebook(), metric, task_threads())
     sums = fixed.empty(search.n_neurons)
     for rows in read(batches):
         add_rows(sums, rows.share(fraction, seed, search.threads), search, fixed)

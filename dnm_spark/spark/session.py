@@ -117,9 +117,13 @@ def kept(frame: DataFrame) -> DataFrame:
     return frame
 
 
+def is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
 def task_slots(spark: SparkSession) -> int | None:
     """How many tasks can run at once, where the session can tell."""
-    if type(spark).__module__.startswith("pyspark.sql.connect"):
+    if is_connect(spark):
         return None
     cpus = int(float(spark.conf.get("spark.task.cpus", "1") or 1))
     return max(spark.sparkContext.defaultParallelism // max(cpus, 1), 1)
