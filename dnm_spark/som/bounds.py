@@ -1,14 +1,15 @@
 """How far a row is from a tile's sixteen children, for each kind of distance.
 
 These float32 figures decide only what a search may skip. `exact` is the float64 distance that
-decides which neuron wins. All are squared, except Manhattan's.
+decides which neuron wins. All are squared, except Manhattan's. A GPU runs this same code.
 """
+
+import math
 
 import numpy as np
 
-from dnm_spark.som import lanes
 from dnm_spark.som.compiled import step
-from dnm_spark.som.lanes import WIDTH, larger, load, splat, spread
+from dnm_spark.som.lanes import WIDTH, larger, load, root, splat, spread
 from dnm_spark.som.tiles import DISC_EXTENTS, rounding
 
 PLAIN = 0  # Euclidean over every feature; the only kind that discs can bound
@@ -49,7 +50,7 @@ def to_discs(
         v = v + offset * load(discs, at + (n + j) * WIDTH)
     at += 2 * n * WIDTH
     slack = square * splat(rounding(n))
-    height = lanes.root(larger(square - slack - u * u - v * v, zero))
+    height = root(larger(square - slack - u * u - v * v, zero))
     above = larger(height - load(discs, at + 4 * WIDTH), zero)
     beside_u = _outside(u, load(discs, at), load(discs, at + WIDTH))
     beside_v = _outside(v, load(discs, at + 2 * WIDTH), load(discs, at + 3 * WIDTH))
@@ -81,7 +82,7 @@ def to_boxes(
             gap = _outside(zero, low, high) * factor
             result, norm = result + larger(x * low, x * high), norm + gap * gap
     if kind == ANGLE:
-        return splat(2) - splat(2) * larger(result, zero) / lanes.root(norm)
+        return splat(2) - splat(2) * larger(result, zero) / root(norm)
     return result
 
 
@@ -98,16 +99,29 @@ def exact(
     for j in range(values.shape[1]):
         x, w = np.float64(values[row, j]), np.float64(neurons[neuron, j])
         if kind == PLAIN:
-            result += (x - w) * (x - w)
+            result += product(x - w, x - w)
         elif np.isnan(x):
             continue
         elif kind == MANHATTAN:
             result += abs(x - w)
         elif kind == SCALED:
             gap = (x - w) / errors[row, j] if len(errors) else x - w
-            result += gap * gap
+            result += product(gap, gap)
         else:
-            dot, norm = dot + x * w, norm + w * w
+            dot, norm = dot + product(x, w), norm + product(w, w)
     if kind == ANGLE:
-        return max(2 - 2 * dot / np.sqrt(norm), 0.0) if norm > 0 else 2.0
+        return max(2 - 2 * dot / math.sqrt(norm), 0.0) if norm > 0 else 2.0
     return result
+
+
+@step
+def product(a: float, b: float) -> float:
+    """Rounded before it is added to anything. A GPU has to be told that, so it has its own."""
+    return a * b
+
+
+@step
+def beats(distance: float, neuron: int, other_distance: float, other: int) -> bool:
+    # As unsigned, the -1 of "no neuron yet" loses every tie.
+    lower = np.uint32(neuron) < np.uint32(other)
+    return (distance < other_distance) | ((distance == other_distance) & lower)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnm_spark.som import bounds, lanes
-from dnm_spark.som.bounds import ANGLE, MANHATTAN, PLAIN
+from dnm_spark.som import bounds, lanes, margins
+from dnm_spark.som.bounds import ANGLE, PLAIN
 from dnm_spark.som.compiled import kernel, step
 from dnm_spark.som.lanes import WIDTH, first_lane, load, not_above, store
-from dnm_spark.som.tiles import EPSILON, Layout, Tiles, aligned, rounding
+from dnm_spark.som.tiles import Layout, Tiles, aligned
 
 
 class Query(NamedTuple):
@@ -108,21 +108,13 @@ def _gather(query: Query, chunk: Chunk, rows: np.ndarray) -> None:
     for r in range(len(rows)):
         row, finest = np.uint64(rows[r]), 1.0
         if kind != PLAIN:
-            if len(errors):
-                finest = np.inf
-                for j in range(n_features):
-                    if not np.isnan(values[row, j]):
-                        finest = min(finest, errors[row, j])
+            finest = margins.finest_error(values, errors, row)
             for j in range(n_features):
                 if np.isnan(values[row, j]):
                     chunk.rows[r, j] = chunk.factors[r, j] = 0
                 else:
                     chunk.factors[r, j] = finest / errors[row, j] if len(errors) else 1.0
-        length = np.float32(0)
-        for j in range(n_features):
-            length += abs(chunk.rows[r, j])
-        chunk.gain[r] = scale * finest * (1 + rounding(n_features))
-        chunk.margin[r] = 3 * EPSILON * length + 1e-17
+        chunk.gain[r], chunk.margin[r] = margins.gain_and_margin(chunk.rows, r, scale * finest)
 
 
 @step
@@ -247,24 +239,13 @@ def _offer(
         distance = bounds.exact(
             kind, query.values, query.errors, row, query.neurons, np.uint64(neuron)
         )
-        if _beats(distance, neuron, distances[r, 0], best[r, 0]):
+        if bounds.beats(distance, neuron, distances[r, 0], best[r, 0]):
             best[r, 1], distances[r, 1] = best[r, 0], distances[r, 0]
             best[r, 0], distances[r, 0] = neuron, distance
-        elif _beats(distance, neuron, distances[r, 1], best[r, 1]):
+        elif bounds.beats(distance, neuron, distances[r, 1], best[r, 1]):
             best[r, 1], distances[r, 1] = neuron, distance
 
         limit = distances[r, 0] if query.best.shape[1] == 1 else distances[r, 1]
-        if kind == ANGLE:
-            chunk.reach[r] = limit + 4 * rounding(chunk.rows.shape[1])
-        elif kind == MANHATTAN:
-            chunk.reach[r] = limit * chunk.gain[r] + chunk.margin[r]
-        else:
-            chunk.reach[r] = (np.sqrt(limit) * chunk.gain[r] + chunk.margin[r]) ** 2
+        n_features = chunk.rows.shape[1]
+        chunk.reach[r] = margins.reach(kind, limit, chunk.gain[r], chunk.margin[r], n_features)
         mask &= not_above(gaps, chunk.reach[r]) & ~(1 << lane)
-
-
-@step
-def _beats(distance: float, neuron: int, other_distance: float, other: int) -> bool:
-    # As unsigned, the -1 of "no neuron yet" loses every tie.
-    lower = np.uint32(neuron) < np.uint32(other)
-    return (distance < other_distance) | ((distance == other_distance) & lower)

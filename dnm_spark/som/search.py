@@ -61,32 +61,25 @@ class Search:
         NaN values are left out of a row's distances, and a row with nothing left gets `NO_NEURON`
         at distance NaN. With `errors`, each difference is divided by its error.
         """
-        values = read_only(unit_length(values) if self.metric == "cosine" else values)
-        errors = values[:0] if errors is None else read_only(errors, values.dtype)
+        values, errors = as_searched(values, errors, self.metric)
         best = np.full((len(values), count), NO_NEURON, np.int32)
         distances = np.full(best.shape, np.nan)
-        complete_kind = self._partial_kind if len(errors) else self._complete_kind
+        complete_kind, _ = self._kinds(errors)
         self._regions(complete_kind)  # built now, while every thread is free to help
 
         def search(start: int, stop: int) -> None:
             for first in range(start, stop, _ROWS_SORTED_TOGETHER):
                 part = slice(first, min(first + _ROWS_SORTED_TOGETHER, stop))
-                self._fill(complete_kind, values[part], errors[part], best[part], distances[part])
+                self._fill(values[part], errors[part], best[part], distances[part])
 
         in_parallel(search, len(values), self.threads, grain=max(8192 // values.shape[1], 64))
         return Matches(best, distances)
 
     def _fill(
-        self,
-        complete_kind: int,
-        values: np.ndarray,
-        errors: np.ndarray,
-        best: np.ndarray,
-        distances: np.ndarray,
+        self, values: np.ndarray, errors: np.ndarray, best: np.ndarray, distances: np.ndarray
     ) -> None:
         tiles, seeds = self._tiles, np.empty(len(values), np.int32)
-        kinds = complete_kind, self._partial_kind
-        for kind, rows in zip(kinds, _complete_and_partial(values), strict=True):
+        for kind, rows in zip(self._kinds(errors), _complete_and_partial(values), strict=True):
             if len(rows):
                 query = descent.Query(
                     kind=kind,
@@ -103,6 +96,13 @@ class Search:
                     distances=distances,
                 )
                 descent.search(query, tiles.layout, descent.new_chunk(tiles), rows)
+        self._to_metric(distances)
+
+    def _kinds(self, errors: np.ndarray) -> tuple[int, int]:
+        """The kinds of distance for complete rows and for rows with missing values."""
+        return self._partial_kind if len(errors) else self._complete_kind, self._partial_kind
+
+    def _to_metric(self, distances: np.ndarray) -> None:
         if self.metric == "euclidean":
             np.sqrt(distances, out=distances)
         elif self.metric == "cosine":
@@ -111,6 +111,14 @@ class Search:
     def _regions(self, kind: int) -> np.ndarray:
         with self._building:
             return self._tiles.discs if kind == bounds.PLAIN else self._tiles.boxes
+
+
+def as_searched(
+    values: np.ndarray, errors: np.ndarray | None, metric: Metric
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values and errors as the kernels take them: one type, and no rows of errors for none."""
+    values = read_only(unit_length(values) if metric == "cosine" else values)
+    return values, values[:0] if errors is None else read_only(errors, values.dtype)
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:

@@ -9,8 +9,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy import rint  # by name, so that a GPU can put its own in its place
 
-from dnm_spark.som.compiled import in_parallel, kernel, read_only
+from dnm_spark.som.compiled import in_parallel, kernel, read_only, step
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.summary import Summary
 
@@ -49,6 +50,16 @@ class FixedPoint:
         in_parallel(add, len(sums), min(threads, rows.values.size // 100_000 + 1))
 
 
+@step
+def whole_weight(weights: np.ndarray, row: int, weight_scale: float) -> float:
+    return rint(weights[row] * weight_scale) if len(weights) else weight_scale
+
+
+@step
+def units(value: float, origin: float, per_unit: float, weight: float) -> np.int64:
+    return np.int64(rint((value - origin) * per_unit * weight))
+
+
 @kernel
 def _add(
     sums: np.ndarray,
@@ -69,18 +80,16 @@ def _add(
             mine[count] = row
             count += (bmus[row] >= start) & (bmus[row] < stop)
         for i in mine[:count]:
-            weight = np.rint(weights[i] * weight_scale) if len(weights) else weight_scale
+            weight = whole_weight(weights, i, weight_scale)
             if weight == 0:  # such rows are not in the summary, so they may be out of its range
                 continue
             neuron = np.uint64(bmus[i])
             if sums.shape[1] == n_features + 1:
                 sums[neuron, n_features] += np.int64(weight)
                 for j in range(n_features):
-                    offset = (values[i, j] - origin[j]) * per_unit[j]
-                    sums[neuron, j] += np.int64(np.rint(offset * weight))
+                    sums[neuron, j] += units(values[i, j], origin[j], per_unit[j], weight)
             else:
                 for j in range(n_features):
                     if not np.isnan(values[i, j]):
-                        offset = (values[i, j] - origin[j]) * per_unit[j]
-                        sums[neuron, j] += np.int64(np.rint(offset * weight))
+                        sums[neuron, j] += units(values[i, j], origin[j], per_unit[j], weight)
                         sums[neuron, n_features + j] += np.int64(weight)
