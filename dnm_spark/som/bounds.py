@@ -123,5 +123,5 @@ def product(a: float, b: float) -> float:
 @step
 def beats(distance: float, neuron: int, other_distance: float, other: int) -> bool:
     # As unsigned, the -1 of "no neuron yet" loses every tie.
-    lower = np.uint32(neuron) < np.uint32(other)
+    lower = bool(np.uint32(neuron) < np.uint32(other))
     return (distance < other_distance) | ((distance == other_distance) & lower)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, for_training
 from dnm_spark.som.compiled import all_cores, read_only
+from dnm_spark.som.devices import Device, new_search, new_source, resolve
 from dnm_spark.som.lattice import Topology
 from dnm_spark.som.neighbourhood import Neighbourhood
 from dnm_spark.som.online import train_online
@@ -24,7 +26,7 @@ from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Matches, Metric, Search
 from dnm_spark.som.start import Start
 from dnm_spark.som.summary import summarise
-from dnm_spark.som.training import ArraySource, train
+from dnm_spark.som.training import train
 
 
 class SOM(TransformerMixin, BaseEstimator):
@@ -62,6 +64,9 @@ class SOM(TransformerMixin, BaseEstimator):
         Let `fit` start from the current `codebook_`.
     n_jobs : int, optional
         Threads; all cores by default. The map is the same for any number.
+    device : "cpu", "cuda" or "auto"
+        "cuda" searches and sums on the first visible NVIDIA card, and is meant to give the same
+        map. It has not run on hardware, so "auto" is the CPU.
     random_state : int, RandomState or None
 
     Attributes
@@ -97,6 +102,7 @@ class SOM(TransformerMixin, BaseEstimator):
         learning_rate: float = 0.6,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: Device = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.shape = shape
@@ -113,6 +119,7 @@ class SOM(TransformerMixin, BaseEstimator):
         self.learning_rate = learning_rate
         self.warm_start = warm_start
         self.n_jobs = n_jobs
+        self.device = device
         self.random_state = random_state
 
     def fit(
@@ -201,16 +208,18 @@ class SOM(TransformerMixin, BaseEstimator):
         return np.array(["map_row", "map_col"], dtype=object)
 
     def _train(self, rows: Rows, plan: Plan) -> np.ndarray:
-        source = ArraySource(rows, self.metric, self._threads())
+        threads, source_of = self._threads(), partial(new_source, device=self.device)
         if self.algorithm == "batch":
-            return train(source, plan, source.threads)
+            return train(source_of(rows, self.metric, threads), plan, threads, in_memory=source_of)
         if self.algorithm != "online":
             raise DnmError(f"algorithm must be batch or online, not {self.algorithm!r}.")
         if self.metric != "euclidean" or rows.errors is not None:
             raise DnmError("The online algorithm is Euclidean, and takes no measurement errors.")
         if self.sigma is not None or self.final_sigma is not None:
             raise DnmError("The online algorithm has its own schedule; leave the widths unset.")
-        start = train(source, replace(plan, sigma=[]), source.threads)
+        if resolve(self.device) == "cuda":
+            raise DnmError("The online algorithm runs on the CPU; use device cpu or auto.")
+        start = train(source_of(rows, self.metric, threads), replace(plan, sigma=[]), threads)
         lattice = plan.lattice(start.shape)
         return train_online(rows, start, lattice, self.steps, self.learning_rate, plan.seed)
 
@@ -234,11 +243,11 @@ class SOM(TransformerMixin, BaseEstimator):
 
     def _search(self) -> Search:
         # The tree is kept between calls, which is safe because the codebook cannot be written to.
-        key = self.metric, self._threads()
+        key = self.metric, self._threads(), self.device
         kept = self.__dict__.get("_kept")
         if kept is None or kept[0] is not self.codebook_ or kept[1] != key:
             self.codebook_ = read_only(self.codebook_)
-            kept = self._kept = self.codebook_, key, Search(self.codebook_, *key)
+            kept = self._kept = self.codebook_, key, new_search(self.codebook_, *key)
         return kept[2]
 
     def _in_batches(self, rows: Rows, count: Literal[1, 2]) -> Iterator[Matches]:

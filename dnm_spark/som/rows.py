@@ -55,7 +55,12 @@ class Rows(NamedTuple):
         """About `fraction` of the rows, chosen by key."""
         if fraction >= 1:
             return self
-        return self.take(np.flatnonzero(self.keys(seed, threads) < int(fraction * KEY_RANGE)))
+        return self.take(np.flatnonzero(self.keys(seed, threads) < key_limit(fraction)))
+
+
+def key_limit(fraction: float) -> int:
+    """About `fraction` of all keys are below this."""
+    return int(fraction * KEY_RANGE)
 
 
 @kernel

@@ -3,7 +3,8 @@
 1. give every row to its best-matching unit, and sum the rows per neuron;
 2. move every neuron to the mean of those sums, weighted by nearness on the lattice.
 
-Only step 1 touches rows, and a `Source` does it: arrays here, partitions in `dnm_spark.spark`.
+Only step 1 touches rows, and a `Source` does it: arrays here, a GPU in `cuda`, partitions in
+`dnm_spark.spark`.
 """
 
 from collections.abc import Callable
@@ -36,9 +37,18 @@ class Source(Protocol):
 
 
 def train(
-    source: Source, plan: Plan, threads: int, on_epoch: Callable[[int, int], None] | None = None
+    source: Source,
+    plan: Plan,
+    threads: int,
+    on_epoch: Callable[[int, int], None] | None = None,
+    in_memory: Callable[[Rows, Metric, int], Source] | None = None,
 ) -> np.ndarray:
-    """The trained codebook, (rows, cols, features). `on_epoch` hears (epochs done, in all)."""
+    """The trained codebook, (rows, cols, features). `on_epoch` hears (epochs done, in all).
+
+    `in_memory` makes the sources of the early epochs, which need only the summary's sample; by
+    default they run on the CPU.
+    """
+    in_memory = in_memory or ArraySource
     summary = source.summary(plan.sampling(*source.shape))
     codebook, epochs = plan.begin(summary)
     fixed, sample = FixedPoint.fitting(summary), summary.sample
@@ -46,7 +56,7 @@ def train(
         codebook = resample(codebook, epoch.lattice, threads)
         wanted = min(epoch.rows or np.inf, summary.n_distinct)
         if epoch.rows and wanted <= len(sample.values):
-            head = ArraySource(sample.take(slice(epoch.rows)), plan.metric, threads)
+            head = in_memory(sample.take(slice(epoch.rows)), plan.metric, threads)
             sums = head.sums(codebook, fixed, 1, plan.seed)
         else:
             sums = source.sums(codebook, fixed, wanted / summary.n_distinct, plan.seed)
