@@ -10,7 +10,7 @@ from dnm_spark.som.compiled import all_cores
 USUAL = ["first_call", "training", "other_inputs", "million", "predict", "scaling", "on_spark"]
 USUAL += ["online", "networks", "ranks"]
 LONG = ["whole_job", "hundred_million", "paper", "held_out", "clusters", "resolution"]
-LONG += ["classifiers", "redshifts", "pictures"]
+LONG += ["classifiers", "redshifts", "pictures", "formats", "sparse", "assign", "gpu"]
 
 
 @click.command(help=f"Without NAMES, runs {', '.join(USUAL)}.")

@@ -11,8 +11,8 @@ from benchmarks import inputs
 from dnm_spark import pipeline
 from dnm_spark.comparison.design import Design
 from dnm_spark.report.comparison import tables
-from dnm_spark.spark.arrow import as_lists
 from dnm_spark.spark.session import own_session
+from dnm_spark.tables.arrays import as_lists
 
 
 def run() -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.decomposition import PCA
 
-from dnm_spark.spark.arrow import as_lists
+from dnm_spark.tables.arrays import as_lists
 
 FASHION = Path(os.environ.get("DNM_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 TABLES = Path(os.environ.get("DNM_TABLES", Path(__file__).resolve().parents[2] / "shared" / "data"))

@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -11,8 +10,8 @@ import click
 from pydantic.fields import FieldInfo
 
 from dnm_spark import horovod_build
-from dnm_spark.errors import DnmError
-from dnm_spark.settings import Settings, read_config
+from dnm_spark.errors import DnmError, without_secrets
+from dnm_spark.settings import ReadSettings, Settings, read_config
 
 Command = Callable[..., None]
 
@@ -37,11 +36,20 @@ def meaning(field: FieldInfo) -> str:
     return f"{field.description} Default: {shown}."
 
 
-def _setting_options(command: Command) -> Command:
-    for name, field in reversed(Settings.model_fields.items()):
+def _flags(group: type[ReadSettings], command: Command) -> Command:
+    for name, field in reversed(group.model_fields.items()):
         option, _, value = flag(name, field).partition(" ")
         names = option if value else f"{option}/--no-{option[2:]}"
         command = click.option(names, default=None, metavar=value, help=meaning(field))(command)
+    return command
+
+
+def _reading_options(command: Command) -> Command:
+    return _flags(ReadSettings, command)
+
+
+def _setting_options(command: Command) -> Command:
+    command = _flags(Settings, command)
     words = "Settings as TOML; the keys are these flags' names, and flags win."
     return click.option("--config", type=_PATH, metavar="FILE.toml", help=words)(command)
 
@@ -59,6 +67,14 @@ def _job_options(command: Command) -> Command:
     ):
         command = option(command)
     return command
+
+
+def _training_options(command: Command) -> Command:
+    words = "Where the map's search runs. auto is the CPU; cuda is the GPU that Spark gives a task."
+    devices = click.Choice(["auto", "cpu", "cuda"])
+    command = click.option("--device", type=devices, default="auto", help=words)(command)
+    words = "Log the settings, measures, learning curve and model to MLflow."
+    return click.option("--mlflow", is_flag=True, help=words)(_job_options(command))
 
 
 def _split(given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
@@ -80,19 +96,18 @@ def dnm() -> None:
 
 
 @dnm.command()
-@click.option("--out", type=_PATH, metavar="RUN", help="Default: a new folder, dnm-demo.")
+@click.option("--out", metavar="RUN", help="Default: a new folder, dnm-demo.")
 @_job_options
-def demo(out: Path | None, **given: Any) -> None:
+def demo(out: str | Path | None, **given: Any) -> None:
     """Map 1,797 handwritten digits on an embedded Spark."""
     from dnm_spark import pipeline
-    from dnm_spark.demo import SETTINGS, write_digits
+    from dnm_spark.demo import SETTINGS, digits
 
     options, number = _split(given)[1], 1
     while out is None:
         free = Path("dnm-demo" if number == 1 else f"dnm-demo-{number}")
         out, number = free if options.overwrite or not free.exists() else None, number + 1
-    with tempfile.TemporaryDirectory() as folder:
-        _show(pipeline.fit(write_digits(Path(folder)), out, SETTINGS, options), out)
+    _show(pipeline.fit(digits(), out, SETTINGS, options), out)
 
 
 @dnm.command()
@@ -102,12 +117,12 @@ def demo(out: Path | None, **given: Any) -> None:
 @click.option(
     "--start-from", metavar="RUN", help="Train that run's map further, or grow it to --map."
 )
-@_job_options
+@_training_options
 def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
-    """Train a map of INPUT: Parquet or CSV, a file or a folder."""
+    """Train a map of INPUT: a file, a folder, a pattern, a URI or a catalog table."""
     from dnm_spark import pipeline
 
-    _show(pipeline.fit(table, out, *_split(given), start_from), Path(out))
+    _show(pipeline.fit(table, out, *_split(given), start_from), out)
 
 
 @dnm.command()
@@ -115,28 +130,30 @@ def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
 @click.argument("table", metavar="[INPUT]", required=False)
 @click.option("--out", required=True, metavar="RUN", help="The run folder to add to.")
 @_setting_options
-@_job_options
+@_training_options
 def stage(name: str, table: str | None, out: str, **given: Any) -> None:
     """Run one stage of fit. The map stage goes on to the results, and those two need no INPUT."""
     from dnm_spark import pipeline
 
     metrics = pipeline.run_stage(name, table, out, *_split(given))
     if name in ("map", "results"):
-        _show(metrics, Path(out))
+        _show(metrics, out)
 
 
 @dnm.command()
 @click.argument("run")
 @click.argument("table", metavar="INPUT")
 @click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
+@_reading_options
 @_job_options
 def assign(run: str, table: str, out: str, **given: Any) -> None:
     """Place the rows of INPUT on the map in RUN."""
     from dnm_spark import pipeline
 
-    counts = pipeline.assign(run, table, out, _split(given)[1])
+    reading, options = _split(given)
+    counts = pipeline.assign(run, table, out, options, reading)
     unplaced = counts["unplaced_rows"]
-    note = f"; {unplaced:,} have no features, and so no neuron" if unplaced else ""
+    note = f"; {unplaced:,} have no neuron, and unplaced_reason says why" if unplaced else ""
     click.echo(f"Wrote {counts['rows']:,} rows to {out}{note}.")
 
 
@@ -162,7 +179,7 @@ def compare(table: str, out: str, **given: Any) -> None:
     design = pipeline.Design(*map(given.pop, ("seeds", "split", "test_rows", "paper")))
     settings, options = _split(given)
     click.echo("\n" + tables(pipeline.compare(table, out, settings, design, options)))
-    click.echo(f"\nEach trial is in {Path(out, 'trials.csv')}, and pictures are beside it.")
+    click.echo(f"\nEach trial is in {out}/trials.csv, and pictures are beside it.")
 
 
 @dnm.command()
@@ -173,13 +190,15 @@ def compare(table: str, out: str, **given: Any) -> None:
 @click.option("--table", metavar="INPUT", help="Rows to look up. Default: the run's own.")
 @click.option("--where", metavar="SQL", help="The rows that weights and distribution describe.")
 @click.option("--kind", type=click.Choice(["auto", "class", "value"]), default="auto")
+@_reading_options
 @_job_options
 def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> None:
     """Give rows a class or a value from the REFERENCE rows near them on the map in RUN."""
     from dnm_spark import pipeline
 
     asked = {name: given.pop(name) for name in ("table", "where", "kind")}
-    found = pipeline.lookup(run, reference, column, out, **asked, options=_split(given)[1])
+    reading, options = _split(given)
+    found = pipeline.lookup(run, reference, column, out, **asked, options=options, reading=reading)
     click.echo(
         "Gave {rows:,} rows a {kind} from {reference_rows:,} reference rows "
         "({unusable_reference_rows:,} more have no value or no features).\n"
@@ -195,14 +214,44 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
 @click.option("--columns", default="", metavar="a,b,mag_*", help="Default: only count the rows.")
 @click.option("--by", type=click.Choice(["neuron", "cluster"]), default="neuron")
 @click.option("--per", metavar="COL", help="Also group by this column: a sample or a class.")
+@_reading_options
 @_job_options
 def statistics(run: str, table: str, out: str, **given: Any) -> None:
     """Count the rows of INPUT, and summarise their columns, per neuron or cluster of RUN."""
     from dnm_spark import pipeline
 
     asked = {name: given.pop(name) for name in ("columns", "by", "per")}
-    pipeline.statistics(run, table, out, **asked, options=_split(given)[1])
+    reading, options = _split(given)
+    pipeline.statistics(run, table, out, **asked, options=options, reading=reading)
     click.echo(f"Wrote {out}.")
+
+
+@dnm.command()
+@click.argument("table", metavar="INPUT")
+@click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
+@click.option("--text", default="", metavar="a,b", help="Columns of a text file that stay text.")
+@_reading_options
+@_job_options
+def convert(table: str, out: str, text: str, **given: Any) -> None:
+    """Write INPUT, in any format, as a folder of Parquet."""
+    from dnm_spark import pipeline
+
+    reading, options = _split(given)
+    click.echo(f"Wrote {pipeline.convert(table, out, reading, text, options):,} rows to {out}.")
+
+
+@dnm.command()
+@click.argument("results")
+@click.option("--out", required=True, metavar="FILE", help="A .parquet, .csv, .fits or .h5ad file.")
+@click.option("--table", metavar="INPUT", help="Join the results to this table's rows, by id.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE.")
+@_reading_options
+def export(results: str, out: str, table: str | None, overwrite: bool, **given: Any) -> None:
+    """Write RESULTS (a run, or the folder of assign or lookup) as one file. Needs no Spark."""
+    from dnm_spark.export import export as write
+
+    reading = {name: value for name, value in given.items() if value is not None}
+    click.echo(f"Wrote {write(results, out, table, overwrite, reading):,} rows to {out}.")
 
 
 @dnm.command()
@@ -222,14 +271,16 @@ def install_horovod() -> None:
     click.echo("Horovod is installed.", err=True)
 
 
-def _show(metrics: Mapping[str, Any], out: Path) -> None:
+def _show(metrics: Mapping[str, Any], out: str | Path) -> None:
     from dnm_spark.report.summary import summary
 
     click.echo()
     for name, words in summary(metrics).items():
         click.echo(f"{name:19} {words}")
     click.echo(
-        f"\nOpen {out / 'report.html'} to see the map. The rows are in {out / 'assignments'}."
+        "\nOpen {0}/report.html to see the map. The rows are in {0}/assignments.".format(
+            str(out).rstrip("/")
+        )
     )
 
 
@@ -242,6 +293,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         click.echo(error.format_message())
     except (click.ClickException, DnmError, OSError) as error:
         words = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        sys.exit("dnm: " + " ".join(words.split()))
+        sys.exit("dnm: " + without_secrets(" ".join(words.split())))
     except click.Abort:
         sys.exit(130)

@@ -1,5 +1,23 @@
 """The one exception that users are meant to read."""
 
+import re
+
+_PASSWORD = r"(?<=://)[^/\s:@]*:(?!\d+/)[^\s@]*(?=@)"
+_PARAMETER = r"(?<=[?&;])[\w-]*(?:sig|token|secret|password|credential|key)[\w-]*=[^\s&;'\"]*"
+SECRET = re.compile(f"{_PASSWORD}|{_PARAMETER}", re.IGNORECASE)
+
 
 class DnmError(ValueError):
     """Bad input or a missing prerequisite; the message is one line that names the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(" ".join(message.splitlines())))
+
+
+def without_secrets(text: str) -> str:
+    """With the passwords, tokens and signatures of any URI starred out."""
+    return SECRET.sub("***", text)
+
+
+class Unwell(DnmError):
+    """The machine or the cluster failed, not the input; the same command may succeed."""

@@ -1,16 +1,25 @@
 """What every job is told, what it checks before Spark, and how it starts."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pyspark.sql import SparkSession
 
+from dnm_spark import paths
 from dnm_spark.errors import DnmError
-from dnm_spark.runfolder import staged
-from dnm_spark.spark.session import own_session, spark_work
-from dnm_spark.tables.files import check_exists, is_uri
+from dnm_spark.model import Model
+from dnm_spark.progress import Reporter
+from dnm_spark.runfolder import Work, staged
+from dnm_spark.som.devices import Device
+from dnm_spark.spark.inputs import Input, check_exists, find_source
+from dnm_spark.spark.session import is_one_machine, own_session, spark_work, usual_tasks
+from dnm_spark.spark.sources import Source
+from dnm_spark.spark.table import Table
+from dnm_spark.spark.writing import for_each
 
 
 @dataclass(frozen=True)
@@ -21,31 +30,70 @@ class Options:
     master: str | None = None
     remote: str | None = None
     quiet: bool = False
+    mlflow: bool = False
+    device: Device = "auto"
 
 
-def job_folder(path: str | Path) -> Path:
-    if is_uri(str(path)):
-        raise DnmError("A run or output folder must be a local or mounted path, not a URI.")
-    return Path(path)
+class Job:
+    """What it writes to `work.new` replaces the earlier results, if it succeeds."""
 
+    def __init__(self, spark: SparkSession, work: Work, options: Options) -> None:
+        self.spark, self.work, self.options = spark, work, options
+        self.reporter = Reporter(options.quiet)
+        self._folders = (work.scratch / str(number) for number in itertools.count())
 
-def check_table(table: str, out: Path) -> None:
-    check_exists(table)
-    if not is_uri(table) and out.resolve().is_relative_to(Path(table).resolve()):
-        raise DnmError(f"{out} is inside the input {table}, where it would be read as data.")
+    def scratch(self) -> Path:
+        """A folder that nothing else uses."""
+        return next(self._folders)
+
+    def source(self, table: Input, reading: Mapping[str, Any], like: Model | None = None) -> Source:
+        """A table in the format that the model `like` was trained on is also read as that was."""
+        source = find_source(self.spark, table, reading, self.scratch())
+        if like and like.records["prepare"].get("format") == source.format:
+            own = {name: x for name, x in like.settings.reading.items() if x and name != "format"}
+            if own.keys() - reading.keys():
+                return find_source(self.spark, table, own | dict(reading), self.scratch())
+        return source
+
+    def table(self, table: Input, reading: Mapping[str, Any], like: Model | None = None) -> Table:
+        return self.source(table, reading, like).table(self.scratch())
 
 
 @contextmanager
-def writing(
-    tables: Sequence[str | Path], out: str | Path, parts: tuple[str, ...], options: Options
-) -> Iterator[tuple[SparkSession, Path]]:
-    """A session, and a scratch folder whose contents replace the `parts` of `out` on success."""
-    folder = job_folder(out)
+def started(
+    tables: Sequence[Input],
+    out: str | Path,
+    parts: tuple[str, ...],
+    options: Options,
+    slots: int = 1,
+    resumable: bool = False,
+) -> Iterator[Job]:
+    """`parts` are the patterns of the names in `out` that the job replaces."""
+    folder = paths.located(out)
     for table in tables:
-        check_table(str(table), folder)
+        _check_table(table, folder)
     with (
-        staged(folder, parts, options.overwrite) as scratch,
-        own_session(options.master, options.remote) as spark,
+        staged(folder, parts, options.overwrite, resumable) as work,
+        own_session(options.master, options.remote, slots) as spark,
         spark_work(),
     ):
-        yield spark, scratch
+        if not is_one_machine(spark):
+            _check_shared(spark, work.scratch / "shared", folder)
+        yield Job(spark, work, options)
+
+
+def _check_table(table: Input, out: Path) -> None:
+    check_exists(table)
+    if isinstance(table, str | Path):
+        place = str(table) if paths.is_remote(table) else str(paths.located(table).resolve())
+        if f"{paths.absolute(out)}/".startswith(place.rstrip("/") + "/"):
+            raise DnmError(f"{out} is inside the input {table}, where it would be read as data.")
+
+
+def _check_shared(spark: SparkSession, token: Path, folder: Path) -> None:
+    paths.write(token, b"")
+    if not all(for_each(spark, range(usual_tasks(spark)), lambda _: token.exists())):
+        raise DnmError(
+            f"The executors do not see {folder}. Write to object storage or a shared mount, or use "
+            "dnm_spark.ml, which needs neither."
+        )

@@ -1,7 +1,7 @@
 """A trained model, and its stored form in `model/`: JSON and NumPy arrays, never pickle."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import TypeAdapter
 
+from dnm_spark import paths
 from dnm_spark.analysis.outliers import Misfit
 from dnm_spark.autoencoder.network import Inlet, Layer, Network
 from dnm_spark.errors import DnmError
@@ -49,6 +50,14 @@ class Model:
         return self.network.n_latent if self.network else self.preparation.n_features
 
     @property
+    def nbytes(self) -> int:
+        """Roughly."""
+        return 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
+
+    def without_map(self) -> "Model":
+        return replace(self, codebook=None, clusters=None, misfit=None)
+
+    @property
     def metrics(self) -> dict[str, Any]:
         metrics: dict[str, Any] = {"workers": 0}
         seconds: dict[str, float] = {}
@@ -66,7 +75,6 @@ class Model:
         return Encoded(rows._replace(values=latent), unexplained, extras)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir()
         description = {
             "format": FORMAT,
             "settings": self.settings.model_dump(mode="json"),
@@ -75,10 +83,10 @@ class Model:
             "network": self.network and _save_network(self.network, folder / "network.npz"),
             "map": self.codebook is not None,
         }
-        if self.codebook is not None and self.clusters is not None and self.misfit:
-            arrays = {"codebook": self.codebook, "clusters": self.clusters, **vars(self.misfit)}
-            np.savez(folder / "map.npz", **arrays)
-        (folder / "model.json").write_text(json.dumps(description, indent=1))
+        if self.codebook is not None:
+            finished = {"clusters": self.clusters, **vars(self.misfit)} if self.misfit else {}
+            paths.save_arrays(folder / "map.npz", {"codebook": self.codebook, **finished})
+        paths.write(folder / "model.json", json.dumps(description, indent=1))
 
     @staticmethod
     def load(folder: Path) -> "Model":
@@ -92,25 +100,41 @@ class Model:
                     f"to {FORMAT}; upgrade it."
                 )
             network = description["network"]
-            return Model(
+            model = Model(
                 Settings().changed(description["settings"]),
                 TypeAdapter(Preparation).validate_python(description["preparation"]),
                 description["records"],
                 network and _load_network(network, folder / "network.npz"),
                 *(_load_map(folder / "map.npz") if description["map"] else ()),
             )
+            model._check()
+            return model
         except DnmError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
-            raise DnmError(
-                f"The model in {folder} is damaged: {error!r}.".replace("\n", " ")
-            ) from None
+        except (OSError, ValueError, LookupError, TypeError, EOFError, BadZipFile) as error:
+            raise DnmError(f"The model in {folder} is damaged: {error!r}.") from None
+
+    def _check(self) -> None:
+        """Files of different runs, or edited by hand, must not reach the unchecked kernels."""
+        prepared = self.preparation
+        lists = prepared.used, prepared.centre, prepared.spread, prepared.extremes.low
+        fits = [len(part) == len(prepared.features) for part in lists]
+        if self.network:
+            fits.append(len(self.network.inlet.mean) == prepared.n_features)
+        if self.codebook is not None:
+            fits += [self.codebook.shape[2] == self.n_latent, np.isfinite(self.codebook).all()]
+        if self.misfit and self.clusters is not None:
+            fits.append(len(self.clusters) == len(self.misfit.typical) == self.lattice.size)
+        if not all(fits):
+            raise ValueError("its parts do not fit together")
 
 
-def _load_map(path: Path) -> tuple[np.ndarray, np.ndarray, Misfit]:
-    with np.load(path) as arrays:
-        shares = float(arrays["map_share"]), float(arrays["network_share"])
-        return arrays["codebook"], arrays["clusters"], Misfit(arrays["typical"], *shares)
+def _load_map(path: Path) -> tuple:
+    arrays = paths.load_arrays(path)
+    if "clusters" not in arrays:
+        return (arrays["codebook"],)
+    shares = float(arrays["map_share"]), float(arrays["network_share"])
+    return arrays["codebook"], arrays["clusters"], Misfit(arrays["typical"], *shares)
 
 
 def _save_network(network: Network, path: Path) -> dict:
@@ -121,18 +145,18 @@ def _save_network(network: Network, path: Path) -> dict:
         description[half] = [layer._asdict() for layer in layers]
         for i, layer in enumerate(description[half]):
             arrays |= {f"{half}.{i}.{name}": layer.pop(name) for name in ("kernel", "bias")}
-    np.savez(path, **arrays)  # type: ignore[arg-type]
+    paths.save_arrays(path, arrays)
     return description
 
 
 def _load_network(description: dict, path: Path) -> Network:
-    with np.load(path) as arrays:
-        encoder, decoder = (
-            [
-                Layer(arrays[f"{half}.{i}.kernel"], arrays[f"{half}.{i}.bias"], **layer)
-                for i, layer in enumerate(description[half])
-            ]
-            for half in ("encoder", "decoder")
-        )
-        inlet = Inlet(arrays["mean"], description["spread"], arrays["places"], description["width"])
-        return Network(inlet, encoder, decoder)
+    arrays = paths.load_arrays(path)
+    encoder, decoder = (
+        [
+            Layer(arrays[f"{half}.{i}.kernel"], arrays[f"{half}.{i}.bias"], **layer)
+            for i, layer in enumerate(description[half])
+        ]
+        for half in ("encoder", "decoder")
+    )
+    inlet = Inlet(arrays["mean"], description["spread"], arrays["places"], description["width"])
+    return Network(inlet, encoder, decoder)

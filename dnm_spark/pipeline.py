@@ -1,6 +1,7 @@
 """Whole jobs, as the command line runs them: cheap checks, then Spark, then publishing.
 
-In a notebook they use the active Spark session and leave it as it is.
+In a notebook they use the active Spark session and leave it as it is. A table may be a path, a
+URI, a catalog table's name, or a DataFrame of Spark's or pandas'.
 """
 
 import itertools
@@ -12,29 +13,33 @@ from typing import Any
 
 import pandas as pd
 
+from dnm_spark import paths, tracking
+from dnm_spark.checkpoints import Checkpoints
 from dnm_spark.comparison.design import Design
 from dnm_spark.errors import DnmError
-from dnm_spark.horovod_build import INSTALL_COMMAND, horovod_installed
-from dnm_spark.job import Options, check_table, job_folder, writing
+from dnm_spark.export import export
+from dnm_spark.job import Options, started
 from dnm_spark.model import Model
-from dnm_spark.progress import Reporter, following
+from dnm_spark.progress import following
 from dnm_spark.report.comparison import write_comparison
 from dnm_spark.report.page import write_report
 from dnm_spark.run import Run
 from dnm_spark.runfolder import staged
-from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings
-from dnm_spark.spark.barrier import check_slots
+from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings, listed
+from dnm_spark.spark.barrier import check_horovod, check_slots
+from dnm_spark.spark.cards import check_cards
 from dnm_spark.spark.compare import draw_sample, run_trials
-from dnm_spark.spark.session import own_session, spark_work
-from dnm_spark.stages import Stages, map_plan
-from dnm_spark.tables.files import open_table
-from dnm_spark.uses import assign, lookup, statistics
+from dnm_spark.spark.inputs import Input
+from dnm_spark.stages import Stages
+from dnm_spark.uses import PARQUET_PARTS, assign, lookup, statistics
 
 __all__ = [
     "Design",
     "Options",
     "assign",
     "compare",
+    "convert",
+    "export",
     "fit",
     "lookup",
     "report",
@@ -50,7 +55,7 @@ _MAP_PARTS = ("model", "assignments", "neurons.parquet", "metrics.json", *_REPOR
 
 
 def fit(
-    table: str | Path,
+    table: Input,
     out: str | Path,
     settings: Mapping[str, Any] | None = None,
     options: Options = Options(),
@@ -59,30 +64,29 @@ def fit(
     """Run every stage on `table`, write the run folder `out`, and return its metrics.
 
     With `start_from`, that run's scaling and autoencoder are kept, and its map is trained further
-    or grown.
+    or grown. A run that was stopped goes on from its last finished epoch.
     """
     start = Run(start_from).model if start_from else None
     chosen = _changed(start, settings or {}, "map") if start else Settings().changed(settings or {})
     stages = [stage for stage in STAGES if not (start and stage == "autoencoder")]
-    return _run(stages, str(table), job_folder(out), chosen, options, start).metrics
+    return _run(stages, table, out, chosen, options, start).metrics
 
 
 def run_stage(
     stage: str,
-    table: str | Path | None,
+    table: Input | None,
     out: str | Path,
     settings: Mapping[str, Any] | None = None,
     options: Options = Options(),
 ) -> dict[str, Any]:
     """Run one of `STAGES` on the run folder `out`. It replaces the results of later stages too."""
-    out = job_folder(out)
     if table is None and stage not in _WITHOUT_TABLE:
         raise DnmError(f"The {stage} stage needs the input table.")
-    source = None if stage in _WITHOUT_TABLE else str(table)
+    source = None if stage in _WITHOUT_TABLE else table
     if stage == "prepare":
         return _run([stage], source, out, Settings().changed(settings or {}), options).metrics
 
-    model, earlier = Model.load(out / "model"), STAGES[: STAGES.index(stage)]
+    model, earlier = Model.load(paths.located(out) / "model"), STAGES[: STAGES.index(stage)]
     chosen = _changed(model, settings or {}, stage)
     for needed in earlier:
         if needed not in model.records and (
@@ -98,85 +102,93 @@ def run_stage(
     return _run(names, source, out, chosen, options, kept).metrics
 
 
+def convert(
+    table: Input,
+    out: str | Path,
+    reading: Mapping[str, Any] | None = None,
+    text: str | Sequence[str] = (),
+    options: Options = Options(),
+) -> int:
+    """Write every column of `table` as a folder of Parquet, and return the number of rows.
+
+    `text` names columns of a text file that are to stay text, whatever they look like.
+    """
+    checked = Settings().changed(reading or {}).reading
+    with started([table], out, PARQUET_PARTS, options) as job, job.reporter.stage("convert"):
+        return job.source(table, checked).copy(job.work.new, text=tuple(listed(text)))
+
+
 def compare(
-    table: str | Path,
+    table: Input,
     out: str | Path,
     settings: Mapping[str, Any],
     design: Design = Design(),
     options: Options = Options(),
 ) -> pd.DataFrame:
     """Train and score each `autoencoder` on each `map` of `settings`; return a row per trial."""
-    trials, reporter = design.trials(settings), Reporter(options.quiet)
-    with writing([table], out, ("trials.csv", "figures"), options) as (spark, scratch):
-        with reporter.stage("prepare") as advance:
-            sample, n_rows = draw_sample(open_table(spark, str(table)), trials[0][0], design.split)
+    trials = design.trials(settings)
+    first = trials[0][0]
+    with started([table], out, ("trials.csv", "figures"), options) as job:
+        with job.reporter.stage("prepare") as advance:
+            sample, n_rows = draw_sample(job.table(table, first.reading), first, design.split)
             advance(1, 1, f"{len(sample.classes):,} of {n_rows:,} rows")
-        design.divide(sample, trials[0][0].seed)  # refuses too few rows
-        with reporter.stage("trials") as advance:
-            done = itertools.count(1)
+        design.divide(sample, first.seed)  # refuses too few rows
+        with job.reporter.stage("trials") as advance:
+            done, progress = itertools.count(1), job.scratch()
 
             def hear(_: str) -> None:
                 advance(count := next(done), len(trials), f"{count} of {len(trials)}")
 
-            with following(scratch / "done", hear):
-                outcomes = run_trials(spark, sample, design, trials, scratch / "done")
-        return write_comparison(outcomes, sample.names, scratch)
+            with following(progress, hear):
+                outcomes = run_trials(job.spark, sample, design, trials, progress)
+        return write_comparison(outcomes, sample.names, job.work.new)
 
 
 def report(run: str | Path) -> Path:
     """Draw a run's figures and page again, and return the page's path."""
     found = Run(run)
-    with staged(found.folder, _REPORT_PARTS, overwrite=True) as scratch:
-        write_report(found, scratch)
+    with staged(found.folder, _REPORT_PARTS, overwrite=True) as work:
+        write_report(found, work.new)
     return found.folder / "report.html"
 
 
 def _run(
-    names: Sequence[str],
-    table: str | None,
-    out: Path,
+    names: list[str],
+    table: Input | None,
+    out: str | Path,
     settings: Settings,
     options: Options,
     earlier: Model | None = None,
 ) -> Model:
-    start = earlier.codebook if earlier else None
-    map_plan(settings, start)
+    settings.plan(earlier.codebook if earlier else None)  # refuses an impossible map
     workers = settings.workers if "autoencoder" in names and settings.autoencoder != "none" else 1
-    if workers > 1 and not horovod_installed():
-        raise DnmError(f"--workers {workers} needs Horovod; add it with `{INSTALL_COMMAND}`.")
-    if table:
-        check_table(table, out)
+    check_horovod(workers)
+    if options.mlflow:
+        tracking.check()
     parts = _MAP_PARTS if names[0] in _WITHOUT_TABLE else ("latent", *_MAP_PARTS)
-    reporter = Reporter(options.quiet)
-    with staged(out, parts, options.overwrite) as scratch:
-        with own_session(options.master, options.remote, workers) as spark, spark_work():
-            check_slots(spark, workers)
-            stages = Stages(spark, table, scratch, out, reporter)
-            if "prepare" in names:
-                stages.prepare(settings, earlier)
-            elif earlier:
-                stages.model = earlier
-            if "autoencoder" in names:
-                stages.autoencoder()
-            if "encode" in names:
-                stages.encode()
-            if "map" in names:
-                stages.map(start)
-            if "results" in names:
-                stages.results()
-        model = stages.model
-        model.save(scratch / "model")
+    folder, tables = paths.located(out), [] if table is None else [table]
+    with started(tables, folder, parts, options, workers, resumable=True) as job:
+        check_slots(job.spark, workers)
+        check_cards(job.spark, options.device)
+        source, new = None if table is None else job.source(table, settings.reading), job.work.new
+        stamp = source.stamp if source else ""
+        identity = names, settings, stamp, earlier and (earlier.records, earlier.preparation)
+        checkpoints = Checkpoints(job.work.checkpoints, new, None if stamp is None else identity)
+        model = Stages(job, source, folder, checkpoints, settings, earlier).run(names)
+        model.save(new / "model")
         if "results" in names:
-            (scratch / "metrics.json").write_text(json.dumps(model.metrics, indent=1))
-            with reporter.stage("report"):
-                write_report(Run(scratch), scratch)
+            paths.write(new / "metrics.json", json.dumps(model.metrics, indent=1))
+            with job.reporter.stage("report"):
+                write_report(Run(new), new)
+    if options.mlflow:
+        tracking.log(model, folder)
     return model
 
 
 def _changed(model: Model, values: Mapping[str, Any], stage: str) -> Settings:
     """The model's settings with `values` over them, unless they contradict its finished stages."""
     settings = model.settings.changed(values)
-    fixed = [*TableSettings.model_fields]
+    fixed = [name for name in TableSettings.model_fields if name not in settings.reading]
     fixed += [] if stage == "autoencoder" else AutoencoderSettings.model_fields
     fixed += MapSettings.model_fields if stage == "results" else []
     for name in fixed:

@@ -9,6 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from dnm_spark import paths
+
 #: Called with (steps done, steps at most, what to say).
 Advance = Callable[[int, int, str], None]
 
@@ -62,27 +64,28 @@ class Reporter:
         self.say(f"{name:12} {self._seconds[name]:6.1f} s {last_words}".rstrip())
 
 
-def tell(path: Path | None, line: str) -> None:
-    """Pass a line to whoever is `following` the file, if this process can see its folder."""
-    if path:
-        with suppress(OSError), path.open("a") as file:
-            file.write(line + "\n")
+def tell(path: Path, line: str) -> None:
+    """Pass a line to whoever is `following` the file's folder, in place of the last."""
+    with suppress(OSError):
+        paths.write(path, line)
 
 
 @contextmanager
-def following(path: Path, hear: Callable[[str], None]) -> Iterator[None]:
-    """Pass on each line that another process appends to `path`, which is removed afterwards."""
-    path.touch()
+def following(folder: Path, hear: Callable[[str], None]) -> Iterator[None]:
+    """Pass on the lines that other processes `tell` in `folder`."""
     finished = threading.Event()
+    heard: dict[str, str] = {}
 
     def follow() -> None:
-        heard, last = 0, False
+        last = False
         while not last:
-            last = finished.wait(0.2)
-            lines = path.read_text().split("\n")[:-1]
-            for line in lines[heard:]:
-                hear(line)
-            heard = len(lines)
+            last = finished.wait(2 if paths.is_remote(folder) else 0.2)
+            with suppress(OSError):
+                for name in paths.files_in(folder):
+                    line = "" if paths.HIDDEN in name else (folder / name).read_text()
+                    if line and heard.get(name) != line:
+                        heard[name] = line
+                        hear(line)
 
     thread = threading.Thread(target=follow)
     thread.start()
@@ -91,4 +94,3 @@ def following(path: Path, hear: Callable[[str], None]) -> Iterator[None]:
     finally:
         finished.set()
         thread.join()
-        path.unlink()

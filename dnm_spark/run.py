@@ -12,6 +12,9 @@ import pyarrow.parquet as pq
 
 from dnm_spark.errors import DnmError
 from dnm_spark.model import Model
+from dnm_spark.paths import located
+from dnm_spark.placing import Placer, place_in_memory
+from dnm_spark.som.compiled import all_cores
 from dnm_spark.tables.columns import find
 
 _DECODING_BUDGET = 2e10  # multiplications, for planes that take a second or two
@@ -22,16 +25,32 @@ class Run:
     """`model`, `metrics` and `neurons`, and the neurons in the table's own units."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder, self.model = Path(folder), Model.load(Path(folder, "model"))
+        self.folder = located(folder)
+        self.model = Model.load(self.folder / "model")
         if self.model.clusters is None:
             raise DnmError(f"{folder} has no map yet; run its map stage first.")
         self.metrics, self.lattice = self.model.metrics, self.model.lattice
         preparation = self.model.preparation
         self.features: list[str] = np.compress(preparation.used, preparation.features).tolist()
 
+    @property
+    def inputs(self) -> list[str]:
+        """The values that `assign` takes from an array, in their order."""
+        preparation = self.model.preparation
+        return [*preparation.cleaning.read, *preparation.choice.errors]
+
+    def assign(self, data: pd.DataFrame | np.ndarray) -> pd.DataFrame:
+        """Each row's place, as in `assignments/`. A frame's columns are matched by name."""
+        return place_in_memory(self._placer, data)
+
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer(self.model, all_cores())
+
     @cached_property
     def neurons(self) -> pd.DataFrame:
-        table = pq.read_table(self.folder / "neurons.parquet")
+        with (self.folder / "neurons.parquet").open("rb") as file:
+            table = pq.read_table(file)
         ids = {name: pd.arrays.ArrowExtensionArray(table[name]) for name in ("first_id", "last_id")}
         return table.drop_columns(list(ids)).to_pandas().assign(**ids)  # floats would round them
 

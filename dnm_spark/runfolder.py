@@ -4,63 +4,103 @@ Results are built in a hidden folder and moved into place only when whole. A man
 files that the product wrote, and no other file is ever replaced or removed.
 """
 
+import errno
 import json
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from dnm_spark.errors import DnmError
+from dnm_spark import paths
+from dnm_spark.errors import DnmError, Unwell
+from dnm_spark.lease import lease
 
-MANIFEST = ".dnm-files.json"
+MANIFEST = f"{paths.HIDDEN}files.json"
+_WORK, _RESUME = f"{paths.HIDDEN}work", f"{paths.HIDDEN}resume"
+_JOURNAL = "publishing.json"
+
+
+class Work(NamedTuple):
+    """Folders within the output, and so shared with the executors."""
+
+    new: Path  # published on success
+    scratch: Path  # removed in any case
+    checkpoints: Path  # if the job fails with any, they and `new` stay for the next one
 
 
 @contextmanager
-def staged(folder: Path, parts: tuple[str, ...], overwrite: bool) -> Iterator[Path]:
-    """An empty folder whose contents, if the block succeeds, replace the `parts` of `folder`.
+def staged(
+    folder: Path, parts: tuple[str, ...], overwrite: bool, resumable: bool = False
+) -> Iterator[Work]:
+    """If the block succeeds, the contents of `Work.new` replace the `parts` of `folder`.
 
     `parts` are patterns for names directly inside `folder`.
     """
-    _check(folder, parts, overwrite)
-    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    if folder.is_file():
+        raise DnmError(f"{folder} is a file, and the output must be a folder.")
+    top = paths.absolute(folder) / (_RESUME if resumable else _WORK)
+    work = Work(top / "new", top / "scratch", top / "checkpoints")
+    with ExitStack() as stack:
+        if not paths.is_remote(folder):
+            stack.callback(_remove_empty, [p for p in (folder, *folder.parents) if not p.exists()])
+        stack.enter_context(_naming_a_full_disk(folder))
+        try:
+            still_ours = stack.enter_context(lease(folder))
+        except OSError as error:
+            raise Unwell(f"Cannot write to {folder}: {error.strerror or error}.") from None
+        for unfinished in folder / _WORK, folder / _RESUME:
+            _publish(unfinished, folder)
+        _check(folder, parts, overwrite)
+        paths.remove(work.scratch if resumable else top)
+        paths.make_folder(work.new)
+        try:
+            yield work
+            still_ours()
+            _check(folder, parts, overwrite)
+            _commit(top, folder, parts)
+        except BaseException:
+            still_ours()
+            paths.remove(work.scratch if paths.files_in(work.checkpoints) else top)
+            raise
+        _publish(top, folder)
+
+
+@contextmanager
+def _naming_a_full_disk(folder: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".dnm-", dir=folder)).resolve()
+        yield
     except OSError as error:
-        raise DnmError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
-        # Not under a name that starts with a dot, which Spark would refuse to read back.
-        (scratch / "new").mkdir()
-        yield scratch / "new"
-        _check(folder, parts, overwrite)  # another job may have finished meanwhile
-        _publish(scratch / "new", folder, parts)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        for path in created:
-            with suppress(OSError):  # not empty
-                path.rmdir()
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Unwell(f"The disk of {folder} is full; earlier results are untouched.") from None
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _written(folder: Path) -> set[str]:
     path = folder / MANIFEST
-    names = json.loads(path.read_text()) if path.is_file() else []
-    return {name for name in names if not Path(name).is_absolute() and ".." not in Path(name).parts}
+    return _safe(json.loads(path.read_text()) if path.is_file() else [])
+
+
+def _safe(names: list[str]) -> set[str]:
+    return {name for name in names if name[:1] != "/" and ".." not in name.split("/")}
 
 
 def _within(name: str, parts: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(Path(name).parts[0], part) for part in parts)
+    return any(fnmatchcase(name.split("/")[0], part) for part in parts)
 
 
 def _check(folder: Path, parts: tuple[str, ...], overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise DnmError(f"{folder} is a file, and the output must be a folder.")
-    ours = {Path(name).parts[0] for name in _written(folder)}
+    ours = {name.split("/")[0] for name in _written(folder)}
     present = [
         path.name
-        for path in sorted(folder.glob("*"))
-        if _within(path.name, parts) and not path.name.startswith(".dnm-")
+        for path in sorted(folder.iterdir())
+        if _within(path.name, parts) and not path.name.startswith(paths.HIDDEN)
         if path.is_file() or any(path.iterdir())
     ]
     if foreign := [name for name in present if name not in ours]:
@@ -71,28 +111,33 @@ def _check(folder: Path, parts: tuple[str, ...], overwrite: bool) -> None:
         raise DnmError(f"{folder} already holds results; add --overwrite to replace them.")
 
 
-def _publish(new: Path, folder: Path, parts: tuple[str, ...]) -> None:
+def _commit(top: Path, folder: Path, parts: tuple[str, ...]) -> None:
+    """From here on the new results count: if this job dies, the next one moves them into place."""
     written = _written(folder)
-    fresh = {path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()}
+    fresh = {n for n in paths.files_in(top / "new") if paths.HIDDEN not in PurePosixPath(n).name}
     stale = {name for name in written if _within(name, parts)}
-    _record(folder, written | fresh)
+    paths.write(top / MANIFEST, json.dumps(sorted((written - stale) | fresh)))
+    paths.write(top / _JOURNAL, json.dumps({"fresh": sorted(fresh), "stale": sorted(stale)}))
+
+
+def _publish(top: Path, folder: Path) -> None:
+    """Takes no disk space, and can be done again from any point."""
+    if not (top / _JOURNAL).exists():
+        return
+    fresh, stale = map(_safe, json.loads((top / _JOURNAL).read_text()).values())
+    waiting = fresh & paths.files_in(top / "new").keys()
     # The files that mark a result as finished go first and come back last.
-    for name in sorted(stale, key=_marks_finished, reverse=True):
+    for name in sorted(stale - (fresh - waiting), key=_marks_finished, reverse=True):
         (folder / name).unlink(missing_ok=True)
-    for name in sorted(fresh, key=_marks_finished):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (new / name).replace(folder / name)
-    for emptied in {(folder / name).parent for name in stale} - {folder}:
-        with suppress(OSError):
-            emptied.rmdir()
-    _record(folder, (written - stale) | fresh)
+    for name in sorted(waiting, key=_marks_finished):
+        paths.move(top / "new" / name, folder / name)
+    if (top / MANIFEST).exists():
+        paths.move(top / MANIFEST, folder / MANIFEST)
+    if not paths.is_remote(folder):
+        _remove_empty(list({(folder / name).parent for name in stale} - {folder}))
+    paths.remove(top / "checkpoints")
+    paths.remove(top)
 
 
-def _marks_finished(name: str) -> bool:
-    return Path(name).name in ("metrics.json", "model.json", "_SUCCESS")
-
-
-def _record(folder: Path, names: set[str]) -> None:
-    draft = folder / f"{MANIFEST}.new"
-    draft.write_text(json.dumps(sorted(names)))
-    draft.replace(folder / MANIFEST)
+def _marks_finished(name: str) -> int:
+    return {"_SUCCESS": 1, "model.json": 2, "metrics.json": 3}.get(PurePosixPath(name).name, 0)

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -21,6 +21,9 @@ from pydantic import (
 )
 
 from dnm_spark.errors import DnmError
+
+if TYPE_CHECKING:
+    from dnm_spark.som.plan import Plan
 
 Kind = Literal["basic", "sparse", "contractive", "denoising", "conv", "none"]
 KINDS = get_args(Kind)[:-1]
@@ -61,7 +64,28 @@ class _Group(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class TableSettings(_Group):
+class ReadSettings(_Group):
+    format: str | None = _setting(
+        None,
+        "How to read INPUT: a format of ours, such as fits or csv, or a Spark data source. "
+        "Default: by the files' names.",
+        "NAME",
+    )
+    part: Annotated[str, BeforeValidator(str)] | None = _setting(
+        None,
+        "Which table in a file: a FITS extension, a VOTable table, an HDF5 group, or of AnnData "
+        "raw, layers/NAME or obsm/NAME.",
+        "NAME",
+    )
+    transpose: bool = _setting(
+        False,
+        "Swap rows and columns, as a table of genes by samples needs. GCT and VCF are read with "
+        "a row per sample unless this is given.",
+    )
+    compensate: bool = _setting(False, "Apply an FCS file's spillover matrix, if it has one.")
+
+
+class TableSettings(ReadSettings):
     features: Names = _setting(
         [],
         "Feature columns, by name or pattern. Default: every other numeric column. "
@@ -76,9 +100,30 @@ class TableSettings(_Group):
     weight: str | None = _setting(None, "Column of row weights.", "COL")
     errors: Names = _setting(
         [],
-        "Measurement errors, one per feature and in their order, for chi-square distances. "
-        "Needs the autoencoder none.",
+        "Measurement errors, for chi-square distances: one per band and feature, in their order, "
+        "or auto for those of magnitudes. Needs the autoencoder none.",
         "a_err,b_err",
+    )
+    colours: Names = _setting(
+        [],
+        "Magnitudes from blue to red, or auto to find them. The features are the differences of "
+        "neighbouring bands, and whatever --features adds.",
+        "u,g,r",
+    )
+    one_hot: Names = _setting([], "Text columns that become a feature per value.", "a,b")
+    asinh: PositiveFloat | None = _setting(
+        None, "Map asinh(x / X) of each feature; 5 suits mass and 150 flow cytometry.", "X"
+    )
+    counts: bool | None = _setting(
+        None,
+        "The features are counts: scale each row to a total of 10,000, and take log1p. "
+        "Default: if they are a sparse matrix of whole numbers.",
+    )
+    most_variable: NonNegativeInt | None = _setting(
+        None,
+        "Keep only this many features, those of greatest variance; 0 keeps all. "
+        "Default: 2,000 of counts, or of a named matrix that is sparse or over 5,000 wide.",
+        "N",
     )
     missing_codes: Annotated[list[float], BeforeValidator(_listed_or_none)] | None = _setting(
         None,
@@ -87,12 +132,15 @@ class TableSettings(_Group):
         "X,X",
     )
     tame_tails: bool = _setting(
-        True, "Under standard scaling, put values far outside the rest of a column on a log scale."
+        True,
+        "Put values far outside the rest of a column on a log scale. Applies to colours, and under "
+        "standard, robust and minmax scaling.",
     )
-    scale: Literal["auto", "standard", "shared", "none"] = _setting(
+    scale: Literal["auto", "standard", "robust", "minmax", "shared", "none"] = _setting(
         "auto",
-        "Give each feature unit variance, divide all by one shared spread (pixels, spectra), "
-        "or leave the values as they are. auto is shared with --image and otherwise standard.",
+        "Scale each feature by its variance, its quartiles or its range; divide all by one shared "
+        "spread; or leave them. auto is shared for images, counts and the most variable "
+        "features, and otherwise standard.",
     )
 
 
@@ -191,18 +239,35 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
     def _agree(self) -> Self:
         if self.errors and (self.autoencoder != "none" or self.metric != "euclidean"):
             raise ValueError("errors need --autoencoder none and the euclidean metric")
+        steps = [name for name in ("colours", "asinh", "counts", "image") if getattr(self, name)]
+        if len(steps) > 1:
+            raise ValueError(f"give {steps[0]} or {steps[1]}, not both")
+        for first, others in {
+            "errors": ("one_hot", "counts", "most_variable"),
+            "image": ("one_hot", "most_variable"),
+            "most_variable": ("colours", "asinh", "missing_codes"),
+            "counts": ("missing_codes",),
+        }.items():
+            if getattr(self, first) and (clash := [n for n in others if getattr(self, n)]):
+                raise ValueError(f"give {first} or {clash[0]}, not both")
         if self.seed >= 2**31:
             raise ValueError(f"seed must be below 2147483648, not {self.seed}")
         return self
 
     @property
-    def scaling(self) -> str:
-        return self.scale if self.scale != "auto" else "shared" if self.image else "standard"
+    def reading(self) -> dict[str, Any]:
+        return self.model_dump(include={*ReadSettings.model_fields})
 
     def map_options(self) -> dict[str, Any]:
         """The map's settings and the seed, under the names that the engine uses."""
         options = self.model_dump(include={*MapSettings.model_fields, "seed"})
         return {"shape": options.pop("map")} | options
+
+    def plan(self, start: Any = None) -> "Plan":
+        """The engine's plan, from the codebook `start` if one is given."""
+        from dnm_spark.som.plan import Plan  # loads Numba
+
+        return Plan(**self.map_options() | ({} if start is None else {"init": start}))
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """These settings with `values` laid over them. Any fault is one clear line."""

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("spark")
 FEATURES = ["mag.g", "mag/r", "mag i", "flux`z"]
 SETTINGS = {"id": "object id", "label": "class", "map": "11x7", "latent": 3, "max_epochs": 40}
 PLAIN = SETTINGS | {"autoencoder": "none"}
-PLACE = ["neuron", "map_row", "map_col", "distance", "cluster", "outlier_score"]
+PLACE = ["neuron", "map_row", "map_col", "distance", "cluster", "outlier_score", "unplaced_reason"]
 
 
 def table(folder, key="object id"):
@@ -154,7 +154,8 @@ def test_missing_values_weights_errors_and_taken_names(rng, tmp_path):
     placed = table(tmp_path / "run" / "assignments", "row_id")
     assert list(placed) == ["row_id", "input_Cluster", *PLACE]
     np.testing.assert_array_equal(placed.neuron.fillna(-1), som.labels_)
-    assert placed.loc[1, PLACE].isna().all()
+    assert placed.loc[1, PLACE[:-1]].isna().all()
+    assert placed.unplaced_reason.dropna().to_dict() == {1: "no feature has a usable value"}
     assert (metrics["unplaced_rows"], metrics["missing_values"]) == (1, 3)
 
 

@@ -1,5 +1,11 @@
+import json
+import os
+import time
+from contextlib import nullcontext
+
 import pytest
 
+from dnm_spark import paths
 from dnm_spark.errors import DnmError
 from dnm_spark.runfolder import MANIFEST, staged
 
@@ -13,8 +19,8 @@ def write(folder, files):
 
 
 def publish(folder, files, overwrite=False, failure=None):
-    with staged(folder, PARTS, overwrite) as scratch:
-        write(scratch, files)
+    with staged(folder, PARTS, overwrite) as work:
+        write(work.new, files)
         if failure:
             failure()
 
@@ -50,11 +56,39 @@ def test_a_users_file_in_our_place_is_never_replaced(tmp_path):
     assert contents(tmp_path) == {"metrics.json": "mine"}
 
 
-def test_a_job_that_finishes_second_does_not_replace_the_first(tmp_path):
-    with pytest.raises(DnmError, match="already holds results"):
-        publish(
-            tmp_path,
-            {"metrics.json": "2"},
-            failure=lambda: publish(tmp_path, {"metrics.json": "1"}),
-        )
+def test_a_second_job_is_refused_while_the_first_goes_on(tmp_path):
+    def second():
+        with pytest.raises(DnmError, match=rf"Another job \(process {os.getpid()} on"):
+            publish(tmp_path, {"metrics.json": "2"}, overwrite=True)
+
+    publish(tmp_path, {"metrics.json": "1"}, failure=second)
     assert contents(tmp_path) == {"metrics.json": "1"}
+
+
+@pytest.mark.parametrize(("age", "refused"), [(10, True), (1000, False)])
+def test_a_job_on_another_host_holds_the_folder_until_it_falls_silent(tmp_path, age, refused):
+    note = {"host": ["elsewhere", ""], "pid": 1, "born": 0, "time": time.time() - age}
+    (tmp_path / ".dnm-lease-0").write_text(json.dumps(note))
+    with pytest.raises(DnmError, match="on elsewhere") if refused else nullcontext():
+        publish(tmp_path, {"metrics.json": "1"})
+    assert (tmp_path / "metrics.json").exists() != refused
+
+
+@pytest.mark.parametrize("moves", range(3))
+def test_publishing_that_was_cut_short_looks_unfinished_and_is_completed(tmp_path, moves):
+    publish(tmp_path, {"figures/old.png": "old", "figures/a.png": "old", "metrics.json": "old"})
+    new = {"figures/a.png": "new", "figures/b.png": "new", "metrics.json": "new"}
+    move, left = paths.move, iter(range(moves))
+
+    def dying(source, target):
+        if ".dnm-" not in str(target.relative_to(tmp_path)) and next(left, None) is None:
+            raise KeyboardInterrupt
+        move(source, target)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(paths, "move", dying)
+        publish(tmp_path, new, overwrite=True)
+    assert not (tmp_path / "metrics.json").exists()
+    with pytest.raises(DnmError, match="already holds results"):
+        publish(tmp_path, {})
+    assert contents(tmp_path) == new

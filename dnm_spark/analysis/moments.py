@@ -1,6 +1,8 @@
 """Per-feature means and spreads that merge across batches without losing precision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,16 @@ class Moments:
     def of(values: np.ndarray, weights: np.ndarray | None) -> "Moments":
         weights = read_only(np.ones(len(values)) if weights is None else weights)
         return Moments(len(values), *_moments(read_only(values.T), weights))
+
+    @staticmethod
+    def of_sparse(values: Any) -> "Moments":
+        n, mean = values.shape[0], values.mean(axis=0)
+        squares = np.maximum(values.power(2).sum(axis=0) - n * mean**2, 0)
+        return Moments(n, np.full(len(mean), n), np.full(len(mean), float(n)), mean, squares)
+
+    def of_some(self, which: Sequence[bool]) -> "Moments":
+        parts = self.present, self.mass, self.mean, self.squares
+        return Moments(self.rows, *(np.compress(which, part) for part in parts))
 
     def __add__(self, other: "Moments") -> "Moments":
         mass, gap = self.mass + other.mass, other.mean - self.mean

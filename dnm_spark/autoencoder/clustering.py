@@ -19,11 +19,8 @@ def neurons_and_centres(
     network: Network, sample: np.ndarray, ranks: Ranks, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The map's neurons, and for each the mean of its cluster's rows. The same on every rank."""
-    # Each rank fills its own block, so that the sum holds them all; spare rows weigh nothing.
-    blocks = np.zeros((ranks.size, max(_ROWS // ranks.size, 1), network.n_latent + 1), np.float32)
-    own = sample[: blocks.shape[1]]
-    blocks[ranks.rank, : len(own)] = np.column_stack([network.encode(own[:, :-1]), own[:, -1]])
-    gathered = np.concatenate(ranks.sum(blocks))
+    own = sample[: max(_ROWS // ranks.size, 1)]
+    gathered = ranks.gather(np.column_stack([network.encode(own[:, :-1]), own[:, -1]]))
     latent, weights = np.ascontiguousarray(gathered[:, :-1]), gathered[:, -1].astype(np.float64)
 
     plan = Plan(SHAPE, seed=seed)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +15,16 @@ from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.horovod_build import horovod_installed
 from dnm_spark.quiet import output_to
 from dnm_spark.settings import Settings
+
+
+class Epoch(NamedTuple):
+    """One that has just ended."""
+
+    number: int
+    limit: int
+    loss: float  # on the validation rows
+    is_last: bool
+    state: Callable[[], dict[str, np.ndarray]]  # from which training can go on
 
 
 class Ranks:
@@ -31,6 +41,10 @@ class Ranks:
             return values
         return self.horovod.allreduce(values, op=self.horovod.Sum).numpy()
 
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        """Every rank's `values`, one after another along the first axis."""
+        return values if self.horovod is None else self.horovod.allgather(values).numpy()
+
 
 def train_rank(
     blocks: Iterable[np.ndarray],
@@ -38,30 +52,36 @@ def train_rank(
     used: Sequence[bool],
     settings: Settings,
     threads: int,
-    on_epoch: Callable[[int, int, float], None] = lambda *_: None,
+    on_epoch: Callable[[Epoch], None] = lambda _: None,
+    state: dict[str, np.ndarray] | None = None,
+    cards: Sequence[int] = (),
 ) -> Trained:
     """Train on `blocks`, together with whatever other ranks there are."""
     with (
         tempfile.TemporaryDirectory(prefix="dnm-shard-") as folder,
-        joined(threads) as ranks,
+        joined(threads, cards) as ranks,
     ):
         from dnm_spark.autoencoder.training import Training
 
         random = np.random.default_rng([settings.seed, ranks.rank])
         shard = Shard(blocks, sum(used) + 1, expected_rows, Path(folder), random)
         with threadpool_limits(threads):
-            return Training(shard, used, settings, ranks).run(on_epoch)
+            return Training(shard, used, settings, ranks).run(on_epoch, state)
 
 
 @contextmanager
-def joined(threads: int) -> Iterator[Ranks]:
-    """Load TensorFlow and join the ranks that the `HOROVOD_*` variables describe."""
+def joined(threads: int, cards: Sequence[int] = ()) -> Iterator[Ranks]:
+    """Load TensorFlow and join the ranks that the `HOROVOD_*` variables describe.
+
+    TensorFlow sees only the GPUs in `cards`, or every rank of a host would crowd onto the first.
+    """
     os.environ.update(
         KERAS_BACKEND="tensorflow",
         TF_NUM_INTRAOP_THREADS=str(threads),
         TF_NUM_INTEROP_THREADS="1",
     )
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the map needs the card next
     os.environ.setdefault("HOROVOD_CYCLE_TIME", "0.2")
     # Horovod's background thread otherwise keeps preempting the step that it is waiting for.
     with suppress(AttributeError, OSError):
@@ -70,6 +90,10 @@ def joined(threads: int) -> Iterator[Ranks]:
         import tensorflow
 
         tensorflow.get_logger().setLevel("ERROR")  # it takes each new model for a wasteful retrace
+        present = tensorflow.config.list_physical_devices("GPU")
+        with suppress(RuntimeError):  # a reused process keeps the devices that it began with
+            own = [card for number, card in enumerate(present) if number in cards]
+            tensorflow.config.set_visible_devices(own, "GPU")
         if horovod_installed():
             import horovod.tensorflow as horovod
     if not horovod_installed():

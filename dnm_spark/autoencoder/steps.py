@@ -28,6 +28,16 @@ class Steps:
         self._agreed = tf.Variable(self._flat())  # the weights that all ranks last had
         self._velocity = tf.Variable(tf.zeros_like(self._agreed))
 
+    def state(self) -> dict[str, np.ndarray]:
+        adam = {f"adam.{i}": x.numpy() for i, x in enumerate(self.optimizer.variables)}
+        return adam | {"weights": self.weights().numpy(), "velocity": self._velocity.numpy()}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.assign(state["weights"])
+        self._velocity.assign(state["velocity"])
+        for i, variable in enumerate(self.optimizer.variables):
+            variable.assign(state[f"adam.{i}"])
+
     @tf.function(autograph=False)
     def round(self, batches: Batch) -> None:
         """One step per batch, then the average."""

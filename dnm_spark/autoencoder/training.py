@@ -16,7 +16,7 @@ from dnm_spark.autoencoder.clustering import neurons_and_centres
 from dnm_spark.autoencoder.feed import Feed
 from dnm_spark.autoencoder.losses import Objective
 from dnm_spark.autoencoder.network import Network, Trained
-from dnm_spark.autoencoder.ranks import Ranks
+from dnm_spark.autoencoder.ranks import Epoch, Ranks
 from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.autoencoder.steps import Steps
 from dnm_spark.autoencoder.stopping import SLOWDOWN, Stopping
@@ -24,9 +24,6 @@ from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
 
 FINE_TUNING_MAPS, STEPS_PER_MAP = 8, 128
-
-#: Hears (epoch, the limit on epochs, validation loss).
-OnEpoch = Callable[[int, int, float], None]
 
 
 class Training:
@@ -40,16 +37,31 @@ class Training:
         self._objective = Objective(self._model, self.feed.inlet, settings)
         self.steps = self._new_steps()
 
-    def run(self, on_epoch: OnEpoch) -> Trained:
+    def run(
+        self, on_epoch: Callable[[Epoch], None], state: dict[str, np.ndarray] | None = None
+    ) -> Trained:
+        """With an `Epoch.state`, training goes on from there."""
         feed, best = self.feed, None
         stopping = Stopping(self._settings, feed.rounds * feed.steps)
+        if state:
+            best = state["best"]
+            self.steps.restore(state)
+            for loss in state["losses"].tolist():
+                stopping.record(loss)
+
+        def now() -> dict[str, np.ndarray]:
+            return self.steps.state() | {
+                "best": np.array(best),
+                "losses": np.array(stopping.losses),
+            }
+
         while not stopping.finished:
             self.take(feed.rounds, stopping.rate_factor)
             loss, _ = self._validate()
             if loss < min(stopping.losses, default=math.inf):
                 best = self.steps.weights()
             stopping.record(loss)
-            on_epoch(len(stopping.losses), stopping.limit, loss)
+            on_epoch(Epoch(len(stopping.losses), stopping.limit, loss, stopping.finished, now))
         if self._settings.early_stopping:
             self.steps.assign(best)
         if self._settings.cluster_weight:
@@ -112,12 +124,9 @@ class Training:
 
     def _range(self, network: Network, blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
         """Each latent column's lowest and highest value, over all ranks."""
-        ends = np.zeros((2, self._ranks.size, network.n_latent))
-        low, high = ends[:, self._ranks.rank]
-        low[:], high[:] = np.inf, -np.inf
+        low, high = np.full((2, network.n_latent), [[np.inf], [-np.inf]])
         for rows in blocks:
             latent = network.encode(rows[rows[:, -1] > 0, :-1])
             np.minimum(low, latent.min(axis=0, initial=np.inf), out=low)
             np.maximum(high, latent.max(axis=0, initial=-np.inf), out=high)
-        lows, highs = self._ranks.sum(ends)
-        return lows.min(axis=0), highs.max(axis=0)
+        return self._ranks.gather(low[None]).min(axis=0), self._ranks.gather(high[None]).max(axis=0)

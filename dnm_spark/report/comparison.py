@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from dnm_spark import paths
 from dnm_spark.analysis.starbursts import centroids
 from dnm_spark.comparison.trial import Outcome
 from dnm_spark.report import drawing
@@ -47,7 +48,7 @@ def tables(trials: pd.DataFrame) -> str:
 def write_comparison(outcomes: Sequence[Outcome], names: list[str], out: Path) -> pd.DataFrame:
     """Write `trials.csv` and each first seed's picture, and return the trials."""
     trials = pd.DataFrame([outcome.measures for outcome in outcomes])
-    trials.to_csv(out / "trials.csv", index=False)
+    paths.write(out / "trials.csv", trials.to_csv(index=False))
     for number, first in trials.drop_duplicates(_KEYS).iterrows():
         _, lattice, umatrix, classes = outcomes[number]
         ax = drawing.map_figure(lattice)

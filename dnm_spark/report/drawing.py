@@ -16,6 +16,7 @@ from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
+from dnm_spark.paths import creating
 from dnm_spark.som.lattice import Lattice
 
 #: For classes and clusters: ten strong colours, then their pale forms.
@@ -32,10 +33,9 @@ def map_figure(lattice: Lattice) -> Axes:
 
 
 def save(ax: Axes, path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), creating(path) as file:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        ax.figure.savefig(path, pil_kwargs={"compress_level": 1})  # type: ignore[union-attr]
+        ax.figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})  # type: ignore[union-attr]
 
 
 def as_text(words: object) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
+from dnm_spark import paths
 from dnm_spark.report.drawing import CATEGORIES
 from dnm_spark.report.figures import telling_features, write_figures
 from dnm_spark.report.layers import example_ids, layers
@@ -53,7 +54,7 @@ def write_report(run: Run, out: Path) -> None:
         summary=summary(run.metrics),
         columns=_columns(run),
     )
-    (out / "report.html").write_text(page, encoding="utf-8")
+    paths.write(out / "report.html", page)
 
 
 def _clusters(run: Run) -> list[dict[str, Any]]:
@@ -81,11 +82,14 @@ def _columns(run: Run) -> list[tuple[str, str]]:
     }
     rows = [(name, part) for part, name in parts.items() if name]
     rows += [(name, f"left out: {why}") for name, why in prepared.left_out.items()]
+    coded = dict(zip(prepared.cleaning.read, prepared.coded, strict=True))
+    for name in choice.features[: prepared.derivation.n_bands]:
+        rows.append((name, f"band of the colours; {coded[name]:,} codes taken as missing"))
     for i, name in enumerate(prepared.features):
         words = [f"feature, centre {prepared.centre[i]:.4g}, unit {prepared.spread[i]:.4g}"]
         counts = {
-            "empty": prepared.missing[i] - prepared.coded[i],
-            "codes taken as missing": prepared.coded[i],
+            "empty": prepared.missing[i] - coded.get(name, 0),
+            "codes taken as missing": coded.get(name, 0),
             "extremes drawn in": prepared.tamed[i],
         }
         words += [f"{count:,} {what}" for what, count in counts.items() if count]

@@ -23,6 +23,8 @@ def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
         lines["Homogeneity"] = (
             f"{metrics['homogeneity']:.3f} (share of rows with their cluster's commonest label)"
         )
+    if steps := metrics.get("preparation"):
+        lines["Preparation"] = "; ".join(steps)
     if metrics["missing_values"]:
         lines["Missing values"] = f"{metrics['missing_values']:,}"
     for name, key in _COUNTED.items():
@@ -32,7 +34,7 @@ def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
         lines["Left out"] = _some([f"{column} ({why})" for column, why in left_out.items()])
     if metrics["unplaced_rows"]:
         lines["Unplaced rows"] = (
-            f"{metrics['unplaced_rows']:,} (nothing to place them by; their neuron is null)"
+            f"{metrics['unplaced_rows']:,} (their neuron is null, and unplaced_reason says why)"
         )
     if metrics["empty_features"]:
         lines["Left out as empty"] = _some(metrics["empty_features"])

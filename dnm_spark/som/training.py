@@ -8,7 +8,7 @@ Only step 1 touches rows, and a `Source` does it: arrays here, a GPU in `cuda`, 
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,14 +36,22 @@ class Source(Protocol):
         """Per-neuron sums over `Rows.share(fraction, seed)`."""
 
 
+class Reached(NamedTuple):
+    done: int  # epochs
+    codebook: np.ndarray
+
+
 def train(
     source: Source,
     plan: Plan,
     threads: int,
-    on_epoch: Callable[[int, int], None] | None = None,
+    on_epoch: Callable[[Reached, int], None] | None = None,
     in_memory: Callable[[Rows, Metric, int], Source] | None = None,
+    resume: Reached | None = None,
 ) -> np.ndarray:
-    """The trained codebook, (rows, cols, features). `on_epoch` hears (epochs done, in all).
+    """The trained codebook, (rows, cols, features).
+
+    `on_epoch` hears how far it is, and of how many epochs; `resume` takes that up again.
 
     `in_memory` makes the sources of the early epochs, which need only the summary's sample; by
     default they run on the CPU.
@@ -52,7 +60,8 @@ def train(
     summary = source.summary(plan.sampling(*source.shape))
     codebook, epochs = plan.begin(summary)
     fixed, sample = FixedPoint.fitting(summary), summary.sample
-    for done, epoch in enumerate(epochs, 1):
+    skipped, codebook = resume or (0, codebook)
+    for done, epoch in enumerate(epochs[skipped:], skipped + 1):
         codebook = resample(codebook, epoch.lattice, threads)
         wanted = min(epoch.rows or np.inf, summary.n_distinct)
         if epoch.rows and wanted <= len(sample.values):
@@ -63,7 +72,7 @@ def train(
         codebook = update(codebook, sums, epoch, fixed, summary, threads)
         del sums
         if on_epoch:
-            on_epoch(done, len(epochs))
+            on_epoch(Reached(done, codebook), len(epochs))
     return codebook
 
 

@@ -7,6 +7,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from dnm_spark.spark.arrow import collected
+
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 TOP_OUTLIERS = 25
 
@@ -21,19 +23,24 @@ def per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
         F.min("id").alias("first_id"),
         F.max("id").alias("last_id"),
     )
-    columns = _for_every_neuron(totals.toArrow(), n_neurons)
+    columns = _for_every_neuron(collected(totals), n_neurons)
     columns["hits"] = columns["hits"].fill_null(0)
-    if "label" in placed.columns:
-        top = _commonest(placed, "neuron", 2)
-        for rank, name in (1, "label"), (2, "second_label"):
-            part = top.filter(np.equal(top["rank"], rank)).select(["neuron", "label", "count"])
-            part = part.rename_columns(["neuron", name, f"{name}_hits"])
-            columns |= _for_every_neuron(part, n_neurons)
+    return columns
+
+
+def labels_per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
+    top = _commonest(placed, "neuron", 2)
+    columns: dict[str, pa.Array] = {}
+    for rank, name in (1, "label"), (2, "second_label"):
+        part = top.filter(np.equal(top["rank"], rank)).select(["neuron", "label", "count"])
+        columns |= _for_every_neuron(
+            part.rename_columns(["neuron", name, f"{name}_hits"]), n_neurons
+        )
     return columns
 
 
 def hits(placed: DataFrame, n_neurons: int) -> np.ndarray:
-    counts = placed.dropna(subset="neuron").groupBy("neuron").count().toArrow()
+    counts = collected(placed.dropna(subset="neuron").groupBy("neuron").count())
     return _for_every_neuron(counts, n_neurons)["count"].fill_null(0).to_numpy()
 
 
@@ -65,8 +72,10 @@ def statistics(placed: DataFrame, keys: Sequence[str], names: Sequence[str]) -> 
         F.percentile_approx(value, list(QUANTILES.values()), 10_000).alias("quantiles"),
         F.max(value).alias("max"),
     )
-    columns = pa.table({"place": np.arange(len(names), dtype=np.int32), "column": list(names)})
-    named = groups.join(F.broadcast(placed.sparkSession.createDataFrame(columns)), "place")
+    columns = placed.sparkSession.createDataFrame(
+        list(enumerate(names)), "place int, column string"
+    )
+    named = groups.join(F.broadcast(columns), "place")
     quantiles = [F.col("quantiles")[i].alias(name) for i, name in enumerate(QUANTILES)]
     return named.select(*keys, "column", "rows", "count", "mean", "std", "min", *quantiles, "max")
 
@@ -81,7 +90,7 @@ def _commonest(placed: DataFrame, key: str, how_many: int) -> pa.Table:
         F.sum("count").over(group).alias("labelled"),
         F.row_number().over(group.orderBy(F.desc("count"), "label")).alias("rank"),
     )
-    return ranked.where(F.col("rank") <= how_many).toArrow()
+    return collected(ranked.where(F.col("rank") <= how_many))
 
 
 def _for_every_neuron(table: pa.Table, n_neurons: int) -> dict[str, pa.Array]:

@@ -1,12 +1,14 @@
-"""Moving NumPy arrays through Spark's Arrow interface."""
+"""Moving arrays and objects through Spark's Arrow interface."""
 
 import pickle
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+from pyspark.sql.types import DataType, StructField, StructType
 
 Batches = Iterator[pa.RecordBatch]
 
@@ -14,10 +16,13 @@ Batches = Iterator[pa.RecordBatch]
 #: Such rows pass only between the tasks of one job, and are never stored in a run folder.
 PACKED = "key long, packed binary"
 
-
-def as_lists(matrix: np.ndarray) -> pa.Array:
-    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
-    return pa.ListArray.from_arrays(offsets, matrix.ravel())
+_SPARK_LACKS = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.decimal128(20),
+    pa.null(): pa.string(),
+}
 
 
 def pack(thing: object, key: int = 0) -> pa.RecordBatch:
@@ -32,9 +37,18 @@ def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
             yield pickle.loads(cell.as_buffer())
 
 
+def collected(frame: DataFrame) -> pa.Table:
+    if hasattr(type(frame), "toArrow"):
+        return frame.toArrow()
+    if hasattr(type(frame), "_to_table"):  # Spark 3.5 has it under two private names
+        return cast(Any, frame)._to_table()[0]
+    batches = cast(Any, frame)._collect_as_arrow()
+    return pa.Table.from_batches(batches) if batches else arrow_schema(frame.schema).empty_table()
+
+
 def gathered(frame: DataFrame) -> Iterator[Any]:
     """The objects of a `PACKED` frame, on the driver."""
-    return unpack(frame.toArrow().to_batches())
+    return unpack(collected(frame).to_batches())
 
 
 def in_batches_of(batches: Batches, n_bytes: int) -> Batches:
@@ -48,3 +62,21 @@ def in_batches_of(batches: Batches, n_bytes: int) -> Batches:
             held, size = [], 0
     if held:
         yield pa.concat_batches(held)
+
+
+def spark_schema(schema: pa.Schema) -> StructType:
+    kinds = (
+        from_arrow_type(_SPARK_LACKS.get(k, k), prefer_timestamp_ntz=True) for k in schema.types
+    )
+    return StructType(list(map(StructField, schema.names, kinds)))
+
+
+def arrow_schema(schema: StructType) -> pa.Schema:
+    return pa.schema([(field.name, _arrow_type(field.dataType)) for field in schema])
+
+
+def _arrow_type(kind: DataType) -> pa.DataType:
+    try:
+        return to_arrow_type(kind.sqlType() if hasattr(kind, "sqlType") else kind)
+    except TypeError:  # such a column is no obstacle until it is chosen
+        return pa.binary()

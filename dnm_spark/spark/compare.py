@@ -1,7 +1,6 @@
 """A comparison on Spark: one bounded sample of the table, and a task per trial."""
 
-import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,21 +18,24 @@ from dnm_spark.progress import tell
 from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
-from dnm_spark.spark.prepare import learn_preparation
+from dnm_spark.spark.prepare import chosen, learn_preparation
 from dnm_spark.spark.session import task_random, task_threads
-from dnm_spark.tables.columns import choose, find
-from dnm_spark.tables.table import Table
+from dnm_spark.spark.shipping import lent
+from dnm_spark.spark.table import Table
+from dnm_spark.tables.columns import find
 
 MAX_ROWS, MAX_VALUES = 1_000_000, 128_000_000
 
 
 def draw_sample(table: Table, settings: Settings, split: str | None) -> tuple[Sample, int]:
     """The scaled rows, or a random share of a large table's; and the number in the table."""
-    split = split and find(split, table.numeric)
+    split = split and find(split, table.layout.numeric)
     settings = settings.changed({"exclude": [*settings.exclude, *([split] if split else [])]})
     # No result names a row, so the id's place is free to carry the split.
-    selection = table.select(replace(choose(table.numeric, settings), id=split))
-    selection, preparation = learn_preparation(table, selection, settings)
+    choice, derivation = chosen(table, settings)
+    selection, preparation = learn_preparation(
+        table, replace(choice, id=split), derivation, settings
+    )
     fraction = min(MAX_ROWS, MAX_VALUES / preparation.n_features) / preparation.rows
     numbers, weight = selection.numbers, selection.choice.weight
 
@@ -58,15 +60,16 @@ def run_trials(
     trials: Sequence[Sequence[Settings]],
     progress: Path,
 ) -> list[Outcome]:
-    """Each finished trial adds a line to `progress`."""
-    # Pickled here, so that Spark ships the sample as one block that it need not look into.
-    task = partial(_trials, pickle.dumps(sample, protocol=5), design, trials, progress)
-    numbers = spark.range(len(trials), numPartitions=len(trials))
-    return list(gathered(numbers.mapInArrow(task, PACKED)))
+    """Each finished trial leaves a note in `progress`."""
+    with lent(spark, sample, sample.rows.values.nbytes) as fetch:
+        numbers = spark.range(len(trials), numPartitions=len(trials))
+        return list(
+            gathered(numbers.mapInArrow(partial(_trials, fetch, design, trials, progress), PACKED))
+        )
 
 
 def _trials(
-    sample: bytes,
+    sample: Callable[[], Sample],
     design: Design,
     trials: Sequence[Sequence[Settings]],
     progress: Path,
@@ -74,10 +77,8 @@ def _trials(
 ) -> Batches:
     for number in (number for batch in batches for number in batch["id"].to_pylist()):
         with threadpool_limits(task_threads()):
-            yield from map(
-                pack, run_trial(pickle.loads(sample), design, trials[number], task_threads())
-            )
-        tell(progress, str(number))
+            yield from map(pack, run_trial(sample(), design, trials[number], task_threads()))
+        tell(progress / str(number), "done")
 
 
 def _is_test(parts: pd.Series, column: str) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from dnm_spark.analysis.lookup import ClassLookup, ValueLookup
@@ -17,13 +16,15 @@ from dnm_spark.errors import DnmError
 from dnm_spark.model import Encoded, Model
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.search import NO_NEURON, Matches
-from dnm_spark.spark.arrow import as_lists
+from dnm_spark.spark.arrow import collected
 from dnm_spark.spark.assign import More, Placeable, assign
-from dnm_spark.spark.encode import carried_names
-from dnm_spark.spark.scan import reduced
-from dnm_spark.tables.arrays import as_matrix
+from dnm_spark.spark.frames import under_plain_names
+from dnm_spark.spark.scan import Scan, reduced
+from dnm_spark.spark.shipping import shipped
+from dnm_spark.spark.table import Table, select_like
+from dnm_spark.tables.arrays import as_lists, as_matrix
 from dnm_spark.tables.columns import find
-from dnm_spark.tables.table import Table
+from dnm_spark.tables.names import carried_names
 
 Kind = Literal["auto", "class", "value"]
 
@@ -42,15 +43,15 @@ class Reference(NamedTuple):
 
 
 def read_reference(table: Table, model: Model, column: str, kind: Kind) -> Reference:
-    column = find(column, table.numeric)
-    numeric = table.numeric[column] and kind != "class"
+    column = find(column, table.layout.numeric)
+    numeric = table.layout.numeric[column] and kind != "class"
     if kind == "value" and not numeric:
         raise DnmError(f"Column '{column}' does not hold numbers.")
-    selection = model.preparation.select(table, False, [column] * numeric, label=column)
+    selection = select_like(table, model.preparation, extras=[column] * numeric, label=column)
     if numeric and selection.numbers.widths[column]:
         raise DnmError(f"Column '{column}' holds arrays; a lookup needs one value a row.")
 
-    def columns(encoded: Encoded, found: Matches) -> list[pa.Array]:
+    def columns(model: Model, encoded: Encoded, found: Matches) -> list[pa.Array]:
         value = encoded.extras[:, 0] if numeric else np.zeros(len(encoded.extras))
         return [as_lists(_vectors(model, encoded, found).astype(np.float32)), pa.array(value)]
 
@@ -59,7 +60,7 @@ def read_reference(table: Table, model: Model, column: str, kind: Kind) -> Refer
     sizes: int = reduced(selection.values, lambda batches: map(len, batches), np.sum) or 0
     if sizes > limit:
         raise DnmError(f"The reference has {sizes:,} rows, and the limit is {limit:,}; sample it.")
-    rows = assign(Placeable.of(selection, model), model, more).toArrow()
+    rows = collected(assign(Placeable.of(selection), model, more).as_frame())
     numbers, labels = rows["value"].to_numpy(), rows["label"].combine_chunks()
     usable = (
         np.array(rows["neuron"].is_valid()) & np.array(labels.is_valid()) & np.isfinite(numbers)
@@ -78,12 +79,15 @@ def read_reference(table: Table, model: Model, column: str, kind: Kind) -> Refer
     return Reference(*table_part, usable, bmus, values, None, ValueLookup(vectors, bmus, values))
 
 
-def predict(rows: Placeable, model: Model, reference: Reference, covered: np.ndarray) -> DataFrame:
+def predict(rows: Placeable, model: Model, reference: Reference, covered: np.ndarray) -> Scan:
     """The rows' places, `prediction`, `probability` or `uncertainty`, `covered` and `extras`."""
-    lookup, classes = reference.lookup, reference.classes
+    classes, n_bytes = reference.classes, reference.bmus.nbytes * (model.n_latent + 4)
+    fetch = shipped(
+        rows.scan.frame.sparkSession, (reference.lookup, covered), n_bytes + len(covered)
+    )
 
-    def columns(encoded: Encoded, found: Matches) -> list[pa.Array]:
-        neuron = found.neurons[:, 0]
+    def columns(model: Model, encoded: Encoded, found: Matches) -> list[pa.Array]:
+        (lookup, covered), neuron = fetch(), found.neurons[:, 0]
         best, doubt = lookup.predict(_vectors(model, encoded, found))
         best, *rest = (
             pa.array(x, mask=neuron == NO_NEURON) for x in (best, doubt, covered[neuron])
@@ -102,19 +106,26 @@ def predict(rows: Placeable, model: Model, reference: Reference, covered: np.nda
 def mentioned(where: str | None, table: Table) -> list[str]:
     """The table's numeric columns that an SQL condition seems to name."""
     words = {"".join(parts).casefold() for parts in re.findall(r"`([^`]+)`|(\w+)", where or "")}
-    return [name for name, numeric in table.numeric.items() if numeric and name.casefold() in words]
+    return [
+        name
+        for name, numeric in table.layout.numeric.items()
+        if numeric and name.casefold() in words
+    ]
 
 
-def with_selected(frame: DataFrame, where: str | None, extras: Sequence[str]) -> DataFrame:
+def with_selected(rows: Scan, where: str | None, extras: Sequence[str]) -> Scan:
     """Swap `extras`, an array of the columns so named, for `selected`."""
-    kept = [name for name in frame.columns if name != "extras"]
+    kept = [name for name in rows.schema.names if name != "extras"]
     if not where:
-        return frame.drop("extras")
+        schema = pa.schema(map(rows.schema.field, kept))
+        return rows.then(lambda batches: (batch.select(kept) for batch in batches), schema)
     values = {name: F.nanvl(F.col("extras")[i], F.lit(None)) for i, name in enumerate(extras)}
     try:
-        wide = frame.withColumns({name: x for name, x in values.items() if name not in kept})
+        wide = rows.as_frame().withColumns({n: x for n, x in values.items() if n not in kept})
         chosen = wide.withColumn("selected", F.coalesce(F.expr(where), F.lit(False)))
-        return chosen.drop("extras", *(name for name in extras if name not in kept))
+        return Scan.of(under_plain_names(chosen, [*kept, "selected"])).renamed(
+            {f"c{i}": name for i, name in enumerate([*kept, "selected"])}
+        )
     except AnalysisException as error:
         raise DnmError(
             f"Cannot select by {where!r}: {str(error).strip().splitlines()[0]}"

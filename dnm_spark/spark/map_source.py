@@ -5,21 +5,22 @@ import operator
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
 from dnm_spark.som.checks import for_training
+from dnm_spark.som.devices import Device, new_adder
 from dnm_spark.som.rows import Rows
-from dnm_spark.som.search import Metric, Search
+from dnm_spark.som.search import Metric
 from dnm_spark.som.summary import Sampling, Summary, merge, summarise
 from dnm_spark.som.sums import FixedPoint
-from dnm_spark.som.training import add_rows
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, in_batches_of, pack, unpack
-from dnm_spark.spark.encode import Latent
-from dnm_spark.spark.scan import reduced
+from dnm_spark.spark.cards import task_card
+from dnm_spark.spark.encode import as_rows
+from dnm_spark.spark.scan import Scan, reduced
 from dnm_spark.spark.session import task_threads
 from dnm_spark.spark.shipping import lent
 
@@ -29,12 +30,24 @@ _FETCH_BYTES = 16 << 20  # of sums in one result, of which the JVM holds several
 _TALLY_VALUES = 1 << 18  # few enough to stay in cache
 
 
-class SparkSource:
-    """The rows of `latent/`, which the tasks read again in every epoch."""
+class Vectors(Protocol):
+    """Rows with the columns of `latent/`."""
 
-    def __init__(self, latent: Latent, metric: Metric, tasks: int | None = None) -> None:
+    shape: tuple[int, int]
+    tasks: int
+
+    def scan(self, *, tasks: int | None = None) -> Scan: ...
+
+
+class SparkSource:
+    """Latent vectors, which the tasks read again in every epoch."""
+
+    def __init__(
+        self, latent: Vectors, metric: Metric, tasks: int | None = None, device: Device = "cpu"
+    ) -> None:
         self.shape, self._metric, self._tasks = latent.shape, metric, tasks or latent.tasks
-        self._scan, self._rows = latent.scan(tasks=tasks), partial(_rows, latent.read, metric)
+        self._scan, self._rows = latent.scan(tasks=tasks), partial(_rows, self.shape[1], metric)
+        self._device = device
 
     def summary(self, sampling: Sampling) -> Summary:
         rows = self._rows
@@ -71,7 +84,16 @@ class SparkSource:
     ) -> Iterator[Iterator[tuple[np.ndarray, np.ndarray]]]:
         """All that reaches the driver in an epoch: (neurons, their sums), in bounded results."""
         with lent(self._scan.frame.sparkSession, codebook, codebook.nbytes) as fetch:
-            task = partial(_partition_sums, self._rows, fetch, self._metric, fixed, fraction, seed)
+            task = partial(
+                _partition_sums,
+                self._rows,
+                fetch,
+                self._metric,
+                self._device,
+                fixed,
+                fraction,
+                seed,
+            )
             yield from self._added_up(self._scan.map(task, PACKED), fixed, table_bytes)
 
     def _added_up(
@@ -89,25 +111,26 @@ class SparkSource:
             yield iter([pickle.loads(row.packed)])
 
 
-def _rows(
-    read: Callable[[pa.RecordBatch], Rows], metric: Metric, batches: Batches
-) -> Iterator[Rows]:
-    return (for_training(read(batch), metric) for batch in in_batches_of(batches, SEARCH_BYTES))
+def _rows(n_latent: int, metric: Metric, batches: Batches) -> Iterator[Rows]:
+    whole = in_batches_of(batches, SEARCH_BYTES)
+    return (for_training(as_rows(n_latent, batch), metric) for batch in whole)
 
 
 def _partition_sums(
     read: Callable[[Batches], Iterator[Rows]],
     codebook: Callable[[], np.ndarray],
     metric: Metric,
+    device: Device,
     fixed: FixedPoint,
     fraction: float,
     seed: int,
     batches: Batches,
 ) -> Batches:
-    search = Search(codebook(), metric, task_threads())
-    sums = fixed.empty(search.n_neurons)
+    threads = task_threads()
+    adder = new_adder(codebook(), metric, fixed, threads, device, task_card())
     for rows in read(batches):
-        add_rows(sums, rows.share(fraction, seed, search.threads), search, fixed)
+        adder.add(rows.share(fraction, seed, threads))
+    sums = adder.sums()
     size = _neurons_per_block(fixed)
     for first in range(0, len(sums), size):
         yield from _touched(first, sums[first : first + size])

@@ -1,81 +1,114 @@
-"""One pass over the table that checks it and learns its scaling; two if it needs cleaning."""
+"""At most two passes over the table, which check it and learn how to prepare it."""
 
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from dnm_spark.analysis.moments import Moments
 from dnm_spark.autoencoder.grid import Grid
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
+from dnm_spark.som.size import check_memory
 from dnm_spark.som.summary import Sampling, Summary, merge, summarise
 from dnm_spark.spark.arrow import Batches
 from dnm_spark.spark.scan import reduced
-from dnm_spark.tables.extremes import Extremes
+from dnm_spark.spark.table import Selection, Table
+from dnm_spark.tables.columns import Choice, choose
+from dnm_spark.tables.derivation import Derivation
+from dnm_spark.tables.extremes import KNOWN_CODES, Extremes
 from dnm_spark.tables.identifiers import why_not_a_feature
-from dnm_spark.tables.preparation import Preparation, Tallies, split
-from dnm_spark.tables.table import Selection, Table
+from dnm_spark.tables.preparation import Cleaning, Preparation, split
+from dnm_spark.tables.scaling import Tallies, centre_and_spread
 
 SAMPLE_ROWS, SAMPLE_VALUES = 8192, 4 << 20
+MOST_VARIABLE = 2000
+MAX_CATEGORIES = 1000
+
+
+class _Survey(NamedTuple):
+    """The table as it is."""
+
+    moments: Moments
+    summary: Summary  # the features' ranges, and a sample
+    categories: dict[str, set[str]]
+
+
+def chosen(table: Table, settings: Settings) -> tuple[Choice, Derivation]:
+    layout = table.layout
+    choice, bands, plain = choose(layout.numeric, settings, layout.annotations)
+    other_steps = settings.colours or settings.asinh or settings.missing_codes or settings.errors
+    in_matrix = all(name in layout.elements for name in choice.features)
+    if settings.counts or (
+        settings.counts is None and table.holds_counts and in_matrix and not other_steps
+    ):
+        # Genes that are named are a few of those that make up a cell's total.
+        every = [n for n in layout.elements if n not in layout.annotations] if in_matrix else []
+        choice = replace(choice, counted=tuple(dict.fromkeys([*every, *choice.features])))
+    magnitudes = [i for i, name in enumerate(bands) if name in plain]
+    return choice, Derivation(len(bands), magnitudes, settings.asinh)
 
 
 def learn_preparation(
-    table: Table, selection: Selection, settings: Settings
+    table: Table, choice: Choice, derivation: Derivation, settings: Settings
 ) -> tuple[Selection, Preparation]:
     """The selection, less the columns that are no features, and how to prepare it."""
-    choice, numbers = selection.choice, selection.numbers
-    features, errors = numbers.names(choice.features), numbers.names(choice.errors)
-    if errors and len(errors) != len(features):
-        raise DnmError(f"There are {len(features)} features but {len(errors)} errors for them.")
-    if choice.weight and numbers.widths[choice.weight]:
-        raise DnmError(f"The weight column '{choice.weight}' holds arrays, not single numbers.")
-    Grid.of(settings, len(features))  # refuses an image of another size
+    selection = table.select(choice)
+    _check(selection, derivation, settings)
+    n_chosen, narrowed = len(choice.features), _narrowed(table, selection, settings)
+    selection = table.select(narrowed) if narrowed else selection
+    if settings.map:
+        n_features = max(len(selection.numbers.features) - bool(derivation.n_bands), 1)
+        check_memory(settings.plan().lattice(settings.map), settings.n_latent(n_features))
+    choice, as_they_are = selection.choice, bool(narrowed or choice.counted)
+    scale = settings.scale
+    if scale == "auto":
+        scale = "shared" if settings.image or as_they_are else "standard"
 
-    moments, summary = _survey(selection, settings.seed)
-    left_out = _left_out(selection, settings, summary, moments.rows)
-    kept = [name not in left_out for name in features]
-    tame = settings.tame_tails and settings.scaling == "standard"
-    extremes = Extremes.learn(summary.distinct.values[:, kept], settings.missing_codes, tame)
-    if left_out:
-        rest = tuple(name for name in choice.features if name not in left_out)
-        selection = table.select(replace(choice, features=rest))
-    if left_out or errors or extremes.touch(summary.low[kept], summary.high[kept]):
-        tallies = tally(selection, extremes)
+    survey = _survey(selection, settings.seed)
+    left_out = _left_out(selection, survey, settings, derivation)
+    kept = [name not in left_out for name in selection.numbers.names(choice.features)]
+    categories = {name: tuple(sorted(seen)) for name, seen in survey.categories.items()}
+    features = tuple(name for name in choice.features if name not in left_out)
+    if left_out or categories:
+        selection = table.select(replace(choice, features=features, categories=categories))
+    derivation = replace(derivation, n_indicators=len(selection.choice.indicators))
+
+    sample = np.pad(survey.summary.distinct.values[:, kept], [(0, 0), (0, derivation.n_indicators)])
+    tame = bool(derivation.n_bands) or scale in ("standard", "robust", "minmax")
+    codes = [] if as_they_are else settings.missing_codes
+    known = [*KNOWN_CODES, 0] if derivation.n_bands else KNOWN_CODES  # no magnitude is 0
+    extremes = Extremes.with_codes(sample, known if codes is None else codes, codes is not None)
+    if derivation.n_indicators:
+        extremes = extremes.sparing_last(derivation.n_indicators)
+    extremes.blank_codes(sample)
+    sample = derivation(Rows(sample)).values
+    extremes = extremes.with_fences(sample, settings.tame_tails and tame and not as_they_are)
+    extremes.tame(sample)
+
+    cleaning = Cleaning(selection.numbers.features, bool(choice.errors), extremes, derivation)
+    low, high = survey.summary.low[kept], survey.summary.high[kept]
+    if choice.errors or derivation != Derivation() or extremes.touch(low, high):
+        tallies = tally(selection, cleaning)
     else:
-        tallies = Tallies(moments, *np.zeros((2, len(features)), np.int64))
-    numbers, choice = selection.numbers, selection.choice
-    learned = Preparation.learn(
-        choice,
-        dict(numbers.widths),
-        numbers.names(choice.features),
-        extremes,
-        tallies,
-        settings.scaling,
+        tallies = Tallies(survey.moments.of_some(kept), low, high, *np.zeros((2, len(low)), int))
+    centre, spread = centre_and_spread(scale, tallies, sample, derivation.n_indicators)
+    learned = Preparation.of(selection.numbers, cleaning, tallies, centre.tolist(), spread.tolist())
+    return selection, replace(
+        learned, left_out=left_out, scale=scale, chosen_from=n_chosen if narrowed else None
     )
-    return selection, replace(learned, left_out=left_out)
 
 
-def tally(selection: Selection, extremes: Extremes) -> Tallies:
-    choice, numbers = selection.choice, selection.numbers
-    features = numbers.names(choice.features)
+def tally(selection: Selection, cleaning: Cleaning) -> Tallies:
+    numbers, weight = selection.numbers, selection.choice.weight
 
     def measure(batches: Batches) -> Iterator[Tallies]:
-        for batch in batches:
-            matrix = numbers(batch)
-            values = matrix[:, : len(features)]
-            empty = np.isnan(values).sum(axis=0)
-            extremes.blank_codes(values)
-            coded, beyond = (
-                np.isnan(values).sum(axis=0) - empty,
-                extremes.beyond(values).sum(axis=0),
-            )
-            rows = split(matrix, features, bool(choice.errors), choice.weight)
-            extremes.tame(rows.values)
-            yield Tallies(Moments.of(rows.values, rows.weights), coded, beyond)
+        return (cleaning.tallies(numbers(batch), weight) for batch in batches)
 
     found = reduced(selection.values, measure, partial(reduce, operator.add))
     if found is None or found.moments.rows == 0:
@@ -83,41 +116,92 @@ def tally(selection: Selection, extremes: Extremes) -> Tallies:
     return found
 
 
-def _survey(selection: Selection, seed: int) -> tuple[Moments, Summary]:
-    """The features as they are: their moments, their ranges and a sample."""
+def _check(selection: Selection, derivation: Derivation, settings: Settings) -> None:
+    choice, numbers = selection.choice, selection.numbers
+    features, errors = numbers.names(choice.features), numbers.names(choice.errors)
+    if errors and len(errors) != len(features):
+        raise DnmError(f"There are {len(features)} features but {len(errors)} errors for them.")
+    for name in [*choice.features[: derivation.n_bands], *filter(None, [choice.weight])]:
+        if numbers.widths[name]:
+            raise DnmError(f"Column '{name}' holds arrays, where single numbers are needed.")
+    Grid.of(settings, len(features))  # refuses an image of another size
+
+
+def _narrowed(table: Table, selection: Selection, settings: Settings) -> Choice | None:
+    """The choice of the most variable features, if some are to be left out."""
+    choice, numbers, count = selection.choice, selection.numbers, settings.most_variable
+    plain = not any(numbers.widths[name] for name in choice.features)
+    if count is None and plain and not (settings.convolutional or settings.image or choice.errors):
+        in_matrix = all(name in table.layout.elements for name in choice.features)
+        other_steps = settings.colours or settings.asinh or settings.missing_codes
+        count = MOST_VARIABLE if (choice.counted or in_matrix) and not other_steps else 0
+    if count and not plain:
+        raise DnmError("--most-variable chooses among named features, and these are in arrays.")
+    if not count or count >= len(choice.features):
+        return None
+
+    def measure(batches: Batches) -> Iterator[Moments]:
+        for values in map(numbers.compact, batches):
+            yield Moments.of_sparse(values) if sparse.issparse(values) else Moments.of(values, None)
+
+    moments = reduced(selection.values, measure, partial(reduce, operator.add))
+    if moments is None:
+        raise DnmError("The table has no rows.")
+    # As float32, so that no partitioning can break a tie.
+    top = np.argsort(-np.nan_to_num(moments.variance).astype(np.float32), kind="stable")[:count]
+    return replace(choice, features=tuple(choice.features[i] for i in sorted(top)))
+
+
+def _survey(selection: Selection, seed: int) -> _Survey:
     choice, numbers = selection.choice, selection.numbers
     features = numbers.names(choice.features)
-    sampling = Sampling(seed, 0, max(min(SAMPLE_ROWS, SAMPLE_VALUES // len(features)), 512))
+    size = SAMPLE_VALUES // max(len(features), 1)
+    sampling = Sampling(seed, 0, max(min(SAMPLE_ROWS, size), 512))
 
-    def measure(batches: Batches) -> Iterator[tuple[Moments, Summary]]:
+    def merged(parts: list[_Survey]) -> _Survey:
+        moments, summaries, seen = zip(*parts, strict=True)
+        categories = {name: set[str]().union(*(c[name] for c in seen)) for name in seen[0]}
+        for name, values in categories.items():
+            if len(values) > MAX_CATEGORIES:
+                raise DnmError(
+                    f"Column '{name}' has over {MAX_CATEGORIES:,} values, too many for --one-hot."
+                )
+        return _Survey(reduce(operator.add, moments), merge(summaries, sampling), categories)
+
+    def measure(batches: Batches) -> Iterator[_Survey]:
         for batch in batches:
             # Errors are checked later: a missing-value code may yet excuse a bad one.
-            rows = split(numbers(batch), features, False, choice.weight)
-            yield Moments.of(rows.values, rows.weights), summarise(Rows(rows.values), sampling)
-
-    def merged(parts: list[tuple[Moments, Summary]]) -> tuple[Moments, Summary]:
-        moments, summaries = zip(*parts, strict=True)
-        return reduce(operator.add, moments), merge(summaries, sampling)
+            values, weights, _ = split(numbers(batch), features, False, choice.weight)
+            seen = {
+                name: set(numbers.text(batch, name).drop_null().unique().to_pylist())
+                for name in choice.categories
+            }
+            yield _Survey(Moments.of(values, weights), summarise(Rows(values), sampling), seen)
 
     found = reduced(selection.values, measure, merged)
-    if found is None or found[0].rows == 0:
+    if found is None or found.moments.rows == 0:
         raise DnmError("The table has no rows.")
     return found
 
 
 def _left_out(
-    selection: Selection, settings: Settings, summary: Summary, n_rows: int
+    selection: Selection, survey: _Survey, settings: Settings, derivation: Derivation
 ) -> dict[str, str]:
     """Columns that were named, that pair with errors or that have a place in a grid all stay."""
-    choice, numbers = selection.choice, selection.numbers
+    choice, numbers, summary = selection.choice, selection.numbers, survey.summary
     if choice.errors or settings.image or settings.convolutional:
         return {}
-    named = {name.strip().casefold() for name in settings.features}
+    named = {
+        n.strip().casefold() for n in (*settings.features, *choice.features[: derivation.n_bands])
+    }
     facts = numbers.names(choice.features), summary.distinct.values.T, summary.low, summary.high
     reasons = {
-        name: why_not_a_feature(name, sample, low, high, n_rows)
+        name: why_not_a_feature(name, sample, low, high, survey.moments.rows)
         for name, sample, low, high in zip(*facts, strict=True)
         if name in numbers.widths and name.strip().casefold() not in named and low <= high
     }
+    if numbers.elements or choice.counted:  # a gene such as BID is no identifier
+        reasons = {name: why for name, why in reasons.items() if why == "constant"}
     left_out = {name: reason for name, reason in reasons.items() if reason}
-    return left_out if len(left_out) < np.count_nonzero(summary.low <= summary.high) else {}
+    others = np.count_nonzero(summary.low <= summary.high) + len(choice.categories)
+    return left_out if len(left_out) < others else {}

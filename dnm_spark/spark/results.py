@@ -6,52 +6,61 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from pyspark.sql import Observation, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 
 from dnm_spark.analysis.clusters import find_clusters, sampling
 from dnm_spark.analysis.convergence import convergence_measures
 from dnm_spark.analysis.outliers import Misfit
 from dnm_spark.analysis.umatrix import umatrix
+from dnm_spark.formats.parts import write_file
 from dnm_spark.model import Model
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import NO_NEURON, Matches, Search
 from dnm_spark.spark import aggregates
 from dnm_spark.spark.assign import More, Placeable, assign
-from dnm_spark.spark.encode import Latent, with_carried_names
-from dnm_spark.spark.map_source import SparkSource
-from dnm_spark.tables.files import for_reading, for_writing
+from dnm_spark.spark.encode import Latent
+from dnm_spark.spark.map_source import SparkSource, Vectors
+from dnm_spark.spark.table import ParquetTable
+from dnm_spark.spark.writing import write
+from dnm_spark.tables.names import carried_names
 
 
-def write_results(
-    spark: SparkSession, model: Model, latent: Latent, out: Path
-) -> tuple[Model, dict[str, Any]]:
+def write_results(model: Model, latent: Latent, out: Path) -> tuple[Model, dict[str, Any]]:
     """Write `assignments/` and `neurons.parquet`; return the finished model and its measures."""
     assert model.codebook is not None
-    codebook, lattice, totals = model.codebook, model.lattice, Observation()
+    codebook, lattice = model.codebook, model.lattice
     heights = umatrix(codebook, lattice)
-    model, measures = _with_clusters(model, latent, heights)
+    model, measures = with_clusters(model, latent, heights)
     assert model.clusters is not None
 
-    apart = More({"apart": pa.bool_()}, lambda _, found: [found.apart(lattice)], second_best=True)
-    placed = assign(Placeable(latent.scan("id", "label"), latent.encoded), model, apart)
-    placed = placed.observe(totals, F.count_if("apart").alias("apart")).drop("apart")
-    path = out / "assignments"
-    with_carried_names(placed, model.preparation.choice).write.parquet(for_writing(path))
-    written = spark.read.parquet(for_reading(path)).toDF(*placed.columns)
+    apart = More({"flagged": pa.bool_()}, lambda _, __, found: [found.apart(lattice)], True)
+    placed, names = (
+        assign(Placeable.of_latent(latent), model, apart),
+        carried_names(model.preparation.choice),
+    )
+    n_apart = write(placed.renamed(names), out / "assignments", "flagged").counted
+    table = ParquetTable.written(placed.frame.sparkSession, out / "assignments")
+    del placed  # frees the executors' copies of the model
+
+    def written(*columns: str) -> DataFrame:
+        """An aggregate reads only what it needs."""
+        return table.frame({c: names.get(c, c) for c in columns if c != "label" or c in names})
 
     neuron = np.arange(lattice.size, dtype=np.int32)
     map_row, map_col = np.divmod(neuron, lattice.cols)
     columns = {"neuron": neuron, "map_row": map_row, "map_col": map_col}
     columns |= {"umatrix": heights.ravel(), "cluster": model.clusters}
-    neurons = pa.table(columns | aggregates.per_neuron(written, lattice.size))
-    pq.write_table(neurons, out / "neurons.parquet")
+    columns |= aggregates.per_neuron(
+        written("id", "neuron", "distance", "outlier_score"), len(neuron)
+    )
+    if "label" in names:
+        columns |= aggregates.labels_per_neuron(written("neuron", "label"), len(neuron))
+    write_file(neurons := pa.table(columns), out / "neurons.parquet")
 
     hits, distance = neurons["hits"].to_numpy(), neurons["mean_distance"].to_numpy()
     n_placed = int(hits.sum())
-    disorder = totals.get["apart"] / n_placed
+    disorder = n_apart / n_placed
     embedding = SparkSource(latent, model.settings.metric).embedding(codebook)
     measures |= {
         "unplaced_rows": model.preparation.rows - n_placed,
@@ -59,15 +68,17 @@ def write_results(
         "topographic_error": disorder,
         "n_clusters": len(np.unique(model.clusters[hits > 0])),
         **convergence_measures(embedding, 1 - disorder),
-        "top_outliers": aggregates.top_outliers(written),
+        "top_outliers": aggregates.top_outliers(
+            written("id", "label", "neuron", "cluster", "outlier_score")
+        ),
     }
-    if "label" in written.columns and (labels := aggregates.majority_labels(written)):
+    if "label" in names and (labels := aggregates.majority_labels(written("cluster", "label"))):
         right, labelled = (sum(row[key] for row in labels) for key in ("with_label", "labelled"))
         measures |= {"homogeneity": right / labelled, "cluster_labels": labels}
     return model, measures
 
 
-def _with_clusters(model: Model, latent: Latent, heights: np.ndarray) -> tuple[Model, dict]:
+def with_clusters(model: Model, latent: Vectors, heights: np.ndarray) -> tuple[Model, dict]:
     """Clusters and typical distances both come from one bounded sample of the rows."""
     assert model.codebook is not None
     settings, codebook, lattice = model.settings, model.codebook, model.lattice

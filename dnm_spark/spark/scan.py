@@ -7,10 +7,19 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
-from pyspark.sql import DataFrame
-from pyspark.sql.types import StructField, StructType
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
-from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack, unpack
+from dnm_spark.spark.arrow import (
+    PACKED,
+    Batches,
+    arrow_schema,
+    gathered,
+    pack,
+    spark_schema,
+    unpack,
+)
 
 T = TypeVar("T")
 Task = Callable[[Batches], Batches]
@@ -19,13 +28,44 @@ Task = Callable[[Batches], Batches]
 @dataclass(frozen=True)
 class Scan:
     frame: DataFrame
-    carried: list[StructField]  # `id` and `label`, where the batches have them
+    schema: pa.Schema  # of the rows
     expand: Task = iter  # from a partition of `frame` to the rows that it stands for
 
     @staticmethod
     def of(frame: DataFrame) -> "Scan":
-        types = {field.name: field.dataType for field in frame.schema}
-        return Scan(frame, [StructField(n, types[n]) for n in ("id", "label") if n in types])
+        return Scan(frame, arrow_schema(frame.schema))
+
+    @staticmethod
+    def of_tasks(
+        spark: SparkSession, count: int, schema: pa.Schema, task: Callable[[int], Iterable]
+    ) -> "Scan":
+        """The rows that `task` makes from each number below `count`."""
+
+        def expand(batches: Batches) -> Batches:
+            for number in (number for batch in batches for number in batch["id"].to_pylist()):
+                yield from task(number)
+
+        return Scan(spark.range(count, numPartitions=count), schema, expand)
+
+    @property
+    def carried(self) -> list[pa.Field]:
+        """`id` and `label`, where the rows have them."""
+        return [self.schema.field(name) for name in ("id", "label") if name in self.schema.names]
+
+    def then(self, task: Task, schema: pa.Schema) -> "Scan":
+        """The rows that `task` makes of these, within the same Python process."""
+        expand = self.expand
+        return Scan(self.frame, schema, lambda batches: task(expand(batches)))
+
+    def renamed(self, names: dict[str, str]) -> "Scan":
+        new = [names.get(name, name) for name in self.schema.names]
+        schema = pa.schema(zip(new, self.schema.types, strict=True))
+        return self.then(lambda batches: (batch.rename_columns(new) for batch in batches), schema)
+
+    def as_frame(self) -> DataFrame:
+        schema = spark_schema(self.schema)
+        wanted = arrow_schema(schema)
+        return self.map(lambda batches: (batch.cast(wanted) for batch in batches), schema)
 
     def map(self, task: Task, schema: StructType | str) -> DataFrame:
         expand = self.expand

@@ -1,26 +1,28 @@
 """Starting Spark quietly, asking it about itself, and turning its failures into one line."""
 
+import logging
 import os
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JNetworkError
 from pyspark import StorageLevel, TaskContext
 from pyspark.errors import PySparkException
-from pyspark.logger import PySparkLogger
 from pyspark.sql import DataFrame, SparkSession
 
-from dnm_spark.errors import DnmError
+from dnm_spark.errors import DnmError, Unwell
 from dnm_spark.quiet import output_to
 from dnm_spark.som.compiled import all_cores
+
+SPARK_ERRORS = PySparkException, Py4JError
 
 _SQL: dict[str, Any] = {
     "spark.sql.caseSensitive": "true",  # g and G are different bands
@@ -53,18 +55,29 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
         return
     builder = SparkSession.builder.config(map=_SQL)
     if remote:
-        spark = builder.remote(remote).getOrCreate()
+        spark = _connected(builder, remote)
+    elif "DATABRICKS_RUNTIME_VERSION" in os.environ:  # the runtime's session is not ours to stop
+        yield SparkSession.builder.getOrCreate()
+        return
     elif "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM
         builder = builder.config("spark.log.level", "OFF").appName("dnm")
         spark = (builder.master(master) if master else builder).getOrCreate()
     else:
         spark = _embedded(builder, master or f"local[{max(all_cores(), slots)}]")
     # pyspark prints a page of JSON before it raises a query's error.
-    PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True
+    logging.getLogger("SQLQueryContextLogger").disabled = True
     try:
         yield spark
     finally:
-        spark.stop()
+        with suppress(ConnectionError, *SPARK_ERRORS):  # its JVM may be gone
+            spark.stop()
+
+
+def _connected(builder: SparkSession.Builder, remote: str) -> SparkSession:
+    try:
+        return builder.remote(remote).getOrCreate()
+    except (ImportError, *SPARK_ERRORS) as error:
+        raise DnmError(f"Cannot connect to {remote}: {str(error)[:300]}") from None
 
 
 def _embedded(builder: SparkSession.Builder, master: str) -> SparkSession:
@@ -86,7 +99,7 @@ def _embedded(builder: SparkSession.Builder, master: str) -> SparkSession:
         try:
             with output_to(log):
                 return builder.getOrCreate()
-        except (PySparkException, Py4JJavaError) as error:
+        except SPARK_ERRORS as error:
             log.seek(0)
             said = re.findall(r"\w*(?:Exception|Error): .*", f"{log.read().decode()}\n{error}")
             cause = said[0] if said else str(error).strip().splitlines()[0]
@@ -100,21 +113,53 @@ def spark_work() -> Iterator[None]:
         stack.callback(_cleanup.reset, _cleanup.set(stack))
         try:
             yield
-        except (PySparkException, Py4JJavaError) as error:
-            if ours := re.search(r"DnmError: (.*)", str(error)):
-                raise DnmError(ours[1]) from None
-            pattern = r"\[(FAILED_READ_FILE|CANNOT_READ_FILE|CANNOT_MERGE|PARQUET_|PATH_NOT).*"
-            if unreadable := re.search(pattern, str(error)):
-                raise DnmError(f"Cannot read the table: {unreadable[0]}") from error
+        except (ConnectionError, *SPARK_ERRORS) as error:
+            if explained := explanation(error):
+                raise explained from None
             raise
 
 
+def explanation(error: Exception) -> DnmError | None:
+    """The one line behind pages of stack traces, where it is known."""
+    if isinstance(error, Py4JNetworkError | ConnectionRefusedError) or (
+        isinstance(error.__cause__ or error.__context__, Py4JNetworkError)
+    ):
+        return Unwell("Spark's JVM stopped, as it does when spark.driver.memory runs out.")
+    said = str(error)
+    if ours := re.search(r"DnmError: (.*)", said):
+        return DnmError(ours[1])
+    if re.search("No space left on device|Disk quota exceeded", said):
+        return Unwell(
+            "The disk of the output, or an executor's, is full; earlier results are intact."
+        )
+    if "OutOfMemoryError" in said:
+        return Unwell("Spark ran out of heap; raise spark.executor.memory or spark.driver.memory.")
+    if absent := re.search(r"No module named '(dnm_spark|horovod|tensorflow|numba)", said):
+        return DnmError(f"The executors' Python has no {absent[1]}; ship the environment to them.")
+    pattern = r"\[(FAILED_READ_FILE|CANNOT_READ_FILE|CANNOT_MERGE|PARQUET_|PATH_NOT|MALFORMED).*"
+    if unreadable := re.search(pattern, said):
+        return DnmError(f"Cannot read the table: {unreadable[0]}")
+    return None
+
+
 def kept(frame: DataFrame) -> DataFrame:
-    """The frame, computed once and held on the executors until the enclosing `spark_work` ends."""
-    # The page cache holds it as well as the heap would, without the cost of garbage collection.
-    frame = frame.persist(StorageLevel.DISK_ONLY)
-    _cleanup.get().callback(frame.unpersist)
+    """The frame, held on the executors until the enclosing `spark_work` ends, if Spark allows."""
+    with suppress(*SPARK_ERRORS):  # serverless Databricks refuses
+        # The page cache holds it as well as the heap would, without garbage collection.
+        frame = frame.persist(StorageLevel.DISK_ONLY)
+        _cleanup.get().callback(frame.unpersist)
     return frame
+
+
+def setting(spark: SparkSession, name: str) -> str:
+    """Empty where it is not set, or where a managed service does not tell."""
+    with suppress(*SPARK_ERRORS):
+        return spark.conf.get(name, None) or ""
+    return ""
+
+
+def is_one_machine(spark: SparkSession) -> bool:
+    return not is_connect(spark) and setting(spark, "spark.master").startswith("local")
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -125,14 +170,25 @@ def task_slots(spark: SparkSession) -> int | None:
     """How many tasks can run at once, where the session can tell."""
     if is_connect(spark):
         return None
-    cpus = int(float(spark.conf.get("spark.task.cpus", "1") or 1))
-    return max(spark.sparkContext.defaultParallelism // max(cpus, 1), 1)
+    context = spark.sparkContext._jsc.sc()
+    return int(
+        context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())
+    )
+
+
+def usual_tasks(spark: SparkSession) -> int:
+    """Enough to fill the cluster, or one that is still to grow."""
+    return task_slots(spark) or 16
+
+
+def task_number() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
 
 
 def task_random(seed: int) -> np.random.Generator:
     """Different in each partition, and the same when a task is tried again."""
-    context = TaskContext.get()
-    return np.random.default_rng([seed, context.partitionId() if context else 0])
+    return np.random.default_rng([seed, task_number()])
 
 
 def task_threads() -> int:

@@ -1,42 +1,85 @@
 """Deal the table's rows out to Horovod ranks, and bring back the trained network."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
 from dnm_spark.autoencoder.network import Trained
-from dnm_spark.autoencoder.ranks import train_rank
+from dnm_spark.autoencoder.ranks import Epoch, train_rank
 from dnm_spark.autoencoder.shard import as_block
+from dnm_spark.checkpoints import Arrays, EpochCheckpoint
+from dnm_spark.errors import Unwell
 from dnm_spark.progress import tell
 from dnm_spark.settings import Settings
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack, unpack
 from dnm_spark.spark.barrier import rendezvous
-from dnm_spark.spark.session import task_random, task_threads
+from dnm_spark.spark.cards import task_cards
+from dnm_spark.spark.session import (
+    SPARK_ERRORS,
+    explanation,
+    task_number,
+    task_random,
+    task_threads,
+)
+from dnm_spark.spark.table import Selection
+from dnm_spark.tables.numbers import Numbers
 from dnm_spark.tables.preparation import Preparation
-from dnm_spark.tables.table import Numbers, Selection
 
-#: Training stops long before it has used up this many rows, so a larger table is sampled.
-MAX_ROWS_PER_RANK = 4_000_000
+#: Training stops long before it has used up this much, so a larger table is sampled.
+MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK = 4_000_000, 1_000_000_000
 
+ATTEMPTS = 3  # Spark itself never runs a failed barrier stage again
 _BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenly
 
 
 def train_autoencoder(
-    selection: Selection, preparation: Preparation, settings: Settings, progress: Path | None = None
+    selection: Selection,
+    preparation: Preparation,
+    settings: Settings,
+    progress: Path | None = None,
+    checkpoint: EpochCheckpoint | None = None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> Trained:
     """Rank 0 tells `progress` lines of "epoch limit loss"."""
-    fraction = min(settings.workers * MAX_ROWS_PER_RANK / preparation.rows, 1.0)
+    most = min(MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK // preparation.n_features)
+    fraction = min(settings.workers * most / preparation.rows, 1.0)
     weight = selection.choice.weight
     to_blocks = partial(_blocks, selection.numbers, preparation, settings, weight, fraction)
-    blocks = selection.values.map(to_blocks, PACKED)
-    shards = blocks.repartition(settings.workers).sortWithinPartitions("key")
     rows_each = int(preparation.rows * fraction / settings.workers)
-    return train_ranks(shards, rows_each, preparation.used, settings, progress)[0]
+    for _ in range(ATTEMPTS):
+        blocks = selection.values.map(to_blocks, PACKED)
+        shards = blocks.repartition(settings.workers).sortWithinPartitions("key")
+        if state := checkpoint.load() if checkpoint else None:
+            say(f"Resuming the autoencoder after epoch {len(state['losses'])}.")
+        try:
+            watch = _Watch(progress, checkpoint)
+            return train_ranks(shards, rows_each, preparation.used, settings, watch, state)[0]
+        except SPARK_ERRORS as error:
+            if explanation(error) or "cancelled" in str(error):
+                raise
+            lines = [line for line in str(error).splitlines() if "Error" in line or "Exce" in line]
+            cause = (lines[-1] if "Traceback" in str(error) else str(error).strip())[:300]
+            say("A rank failed.")
+    raise Unwell(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
+
+
+class _Watch:
+    """What rank 0 does after each epoch."""
+
+    def __init__(self, progress: Path | None, checkpoint: EpochCheckpoint | None) -> None:
+        self._progress, self._checkpoint, self._told = progress, checkpoint, -np.inf
+
+    def __call__(self, epoch: Epoch) -> None:
+        if self._checkpoint:
+            self._checkpoint.save(epoch.state)
+        if self._progress and (epoch.is_last or time.monotonic() > self._told + 0.5):
+            tell(self._progress / "epoch", f"{epoch.number} {epoch.limit} {epoch.loss}")
+            self._told = time.monotonic()
 
 
 def train_ranks(
@@ -44,10 +87,26 @@ def train_ranks(
     rows_each: int,
     used: Sequence[bool],
     settings: Settings,
-    progress: Path | None = None,
+    on_epoch: Callable[[Epoch], None] = lambda _: None,
+    state: Arrays | None = None,
 ) -> list[Trained]:
-    """Run a rank on each partition of packed blocks."""
-    task = partial(_rank, rows_each, used, settings, progress)
+    """Run a rank on each partition of packed blocks, from a saved `state` if there is one."""
+
+    def task(batches: Batches) -> Batches:
+        rank = task_number()
+        with rendezvous() if settings.workers > 1 else nullcontext():
+            trained = train_rank(
+                unpack(batches),
+                rows_each,
+                used,
+                settings,
+                task_threads(),
+                (lambda _: None) if rank else on_epoch,
+                state,
+                task_cards(),
+            )
+        yield pack(trained, key=rank)
+
     return list(gathered(shards.mapInArrow(task, PACKED, barrier=settings.workers > 1)))
 
 
@@ -66,17 +125,3 @@ def _blocks(
         block = block.take(random.permutation(len(block)), axis=0)
         for part in np.array_split(block, _BLOCKS_PER_RANK * settings.workers):
             yield pack(part, key=int(random.integers(2**62)))
-
-
-def _rank(
-    rows: int, used: Sequence[bool], settings: Settings, progress: Path | None, batches: Batches
-) -> Batches:
-    context = TaskContext.get()
-    rank = context.partitionId() if context else 0
-
-    def on_epoch(epoch: int, limit: int, loss: float) -> None:
-        tell(None if rank else progress, f"{epoch} {limit} {loss}")
-
-    with rendezvous() if settings.workers > 1 else nullcontext():
-        trained = train_rank(unpack(batches), rows, used, settings, task_threads(), on_epoch)
-    yield pack(trained, key=rank)

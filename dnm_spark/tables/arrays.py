@@ -1,8 +1,12 @@
 """Arrow columns of numbers: plain, in arrays, or in Spark's vectors."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 from dnm_spark.errors import DnmError
 
@@ -16,10 +20,10 @@ def is_plain(kind: pa.DataType) -> bool:
 
 def holds_numbers(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.StructType):
-        return kind.names == _VECTOR_FIELDS
+        return is_vector(kind)
     kind = kind.value_type if isinstance(kind, _LISTS) else kind
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
-    return any(test(kind) for test in tests)
+    return pa.types.is_null(kind) or any(test(kind) for test in tests)
 
 
 def lengths(column: pa.Array) -> np.ndarray:
@@ -54,9 +58,61 @@ def as_matrix(column: pa.Array, name: str, width: int) -> np.ndarray:
 
 def _dense(vectors: pa.StructArray, width: int) -> np.ndarray:
     kind, _, indices, values = vectors.flatten()
-    sparse, matrix = kind.to_numpy() == 0, np.zeros((len(vectors), width))
-    matrix[~sparse] = values.filter(~sparse).flatten().to_numpy().reshape(-1, width)
-    indices, values = indices.filter(sparse), values.filter(sparse)
-    rows = np.flatnonzero(sparse).repeat(lengths(values))
+    thin, matrix = kind.to_numpy() == 0, np.zeros((len(vectors), width))
+    matrix[~thin] = values.filter(~thin).flatten().to_numpy().reshape(-1, width)
+    indices, values = indices.filter(thin), values.filter(thin)
+    rows = np.flatnonzero(thin).repeat(lengths(values))
     matrix[rows, indices.flatten().to_numpy()] = values.flatten().to_numpy()
     return matrix
+
+
+def as_sparse(column: pa.Array, name: str, width: int) -> sparse.csr_array | np.ndarray:
+    """Like `as_matrix`, but sparse vectors stay sparse."""
+    if not isinstance(column.type, pa.StructType) or column.null_count:
+        return as_matrix(column, name, width)
+    kind, _, indices, values = column.flatten()
+    if kind.to_numpy().any() or (lengths(column) != width).any():
+        return as_matrix(column, name, width)
+    starts = np.append(0, lengths(values)).cumsum()
+    parts = values.flatten().to_numpy(), indices.flatten().to_numpy(), starts
+    return sparse.csr_array(parts, (len(column), width))
+
+
+def as_lists(matrix: np.ndarray) -> pa.Array:
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(offsets, matrix.ravel())
+
+
+def as_vectors(matrix: sparse.csr_array) -> pa.StructArray:
+    """The rows as Spark stores its sparse vectors."""
+    matrix.sum_duplicates()
+    n_rows, width = matrix.shape
+    starts = matrix.indptr.astype(np.int32)
+    parts = [np.zeros(n_rows, np.int8), np.full(n_rows, width, np.int32)]
+    for values in matrix.indices.astype(np.int32, copy=False), matrix.data.astype(np.float64):
+        parts.append(pa.ListArray.from_arrays(starts, values))
+    return pa.StructArray.from_arrays(parts, _VECTOR_FIELDS)
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.StructType) and kind.names == _VECTOR_FIELDS
+
+
+def width_of(name: str, chunks: Iterable[pa.Array]) -> int | None:
+    """The length of a column's arrays; None for a plain column."""
+    for chunk in chunks:
+        if is_plain(chunk.type):
+            return None
+        if (found := lengths(chunk)).any():
+            return int(found[found > 0][0])
+    raise DnmError(f"Column '{name}' holds no values, or the table has no rows.")
+
+
+def from_pandas(frame: Any, index: bool | None = None) -> pa.Table:
+    """By default an index that does more than count the rows becomes a column."""
+    if isinstance(frame, pa.Table):
+        return frame
+    try:
+        return pa.Table.from_pandas(frame, preserve_index=index).replace_schema_metadata()
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise DnmError(f"Cannot read the DataFrame: {'; '.join(map(str, error.args))}.") from None

@@ -1,15 +1,18 @@
 """Choosing columns by name or pattern."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import TableSettings
+from dnm_spark.tables import bands
 
-#: pandas saves its index under these names; a row counter says nothing about a row.
+#: pandas and R save their index under these names; a row counter says nothing about a row.
 _INDEX_PREFIXES = ("__index_level_", "Unnamed: ")
+AUTO = ["auto"]
 
 
 @dataclass(frozen=True)
@@ -22,88 +25,132 @@ class Choice:
     id: str | None = None
     label: str | None = None
     extras: tuple[str, ...] = ()  # numbers that only ride along
+    counted: tuple[str, ...] = ()  # if the features are counts, those that make a row's total
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of one-hot columns
 
     @property
     def numeric(self) -> tuple[str, ...]:
         return (*self.features, *self.errors, *self.extras, *([self.weight] if self.weight else []))
 
+    @property
+    def indicators(self) -> list[str]:
+        return [f"{name}={value}" for name, known in self.categories.items() for value in known]
 
-def choose(numeric: Mapping[str, bool], settings: TableSettings) -> Choice:
-    """`numeric` tells, for each column in the table's order, whether it holds numbers."""
+    @property
+    def carried(self) -> dict[str, str | None]:
+        """The `id`, where None stands for a row's position, and the `label` if there is one."""
+        return {"id": self.id} | ({"label": self.label} if self.label else {})
+
+
+class Finder:
+    """Looks names up among `columns`: exactly or, failing that, but for case and padding."""
+
+    def __init__(self, columns: Collection[str]) -> None:
+        self._columns, self._alike = columns, defaultdict(list)
+        for column in columns:
+            self._alike[_folded(column)].append(column)
+
+    def has(self, name: str) -> bool:
+        return bool(self._alike.get(_folded(name)))
+
+    def find(self, name: str) -> str:
+        alike = self._alike.get(_folded(name), [])
+        if name in alike:
+            return name
+        if len(alike) > 1:
+            raise DnmError(f"'{name}' could mean any of {some_of(alike)}.")
+        if not alike:
+            close = difflib.get_close_matches(name, self._columns, 1)
+            hint = f"did you mean '{close[0]}'?" if close else f"it has {some_of(self._columns)}."
+            raise DnmError(f"The table has no column '{name}'; {hint}")
+        return alike[0]
+
+    def is_pattern(self, entry: str) -> bool:
+        return any(mark in entry for mark in "*?[") and not self.has(entry)
+
+    def matches(self, entry: str) -> list[str]:
+        if not self.is_pattern(entry):
+            return [self.find(entry)]
+        columns = self._columns
+        found = [name for name in columns if fnmatchcase(name, entry)]
+        found = found or [name for name in columns if fnmatchcase(_folded(name), _folded(entry))]
+        if not found:
+            raise DnmError(f"No column matches '{entry}'; the table has {some_of(columns)}.")
+        return found
+
+
+def find(name: str, columns: Collection[str]) -> str:
+    return Finder(columns).find(name)
+
+
+def choose(
+    numeric: Mapping[str, bool], settings: TableSettings, annotations: Collection[str] = ()
+) -> tuple[Choice, list[str], list[str]]:
+    """The choice; the bands among its features, which come first; and the other features.
+
+    `numeric` tells, for each column in the table's order, whether it holds numbers.
+    """
+    finder = Finder(numeric)
     id_, label, weight = (
-        name and find(name, numeric) for name in (settings.id, settings.label, settings.weight)
+        name and finder.find(name) for name in (settings.id, settings.label, settings.weight)
     )
-    excluded = {name for entry in settings.exclude for name in _matches(entry, numeric)}
+    excluded = {name for entry in settings.exclude for name in finder.matches(entry)}
+    taken = {id_, label, weight, *annotations}
 
-    def expand(entries: Sequence[str], taken: Collection[str | None]) -> tuple[str, ...]:
-        # A pattern passes over what cannot be a feature; a name must be obeyed or refused.
+    def expand(entries: Sequence[str], numbers: bool = True) -> list[str]:
+        # A pattern passes over what cannot play the part; a name must be obeyed or refused.
         names = []
         for entry in entries:
-            found = _matches(entry, numeric)
-            if entry not in numeric and _is_pattern(entry):
-                found = [name for name in found if numeric[name] and name not in taken]
+            found = finder.matches(entry)
+            if finder.is_pattern(entry):
+                found = [name for name in found if numeric[name] == numbers and name not in taken]
                 found = [name for name in found if not name.startswith(_INDEX_PREFIXES)]
-                if not found and settings.features:
-                    raise DnmError(f"'{entry}' matches no numeric column that can be a feature.")
+                if not found and entry != "*":
+                    kind = "numeric" if numbers else "text"
+                    raise DnmError(f"'{entry}' matches no {kind} column that can be a feature.")
             names += found
-        return tuple(name for name in dict.fromkeys(names) if name not in excluded)
+        return [name for name in dict.fromkeys(names) if name not in excluded]
 
-    errors = expand(settings.errors, {id_, label, weight})
-    features = expand(settings.features or ["*"], {id_, label, weight, *errors})
-    if not features:
-        raise DnmError(f"No numeric feature column is left among {_listed(numeric)}.")
-    return check_numeric(Choice(features, errors, weight, id_, label), numeric)
+    free = [name for name in numeric if numeric[name] and name not in excluded]
+    categories: dict[str, tuple[str, ...]] = dict.fromkeys(
+        expand(settings.one_hot, numbers=False), ()
+    )
+    errors = [] if settings.errors == AUTO else expand(settings.errors)
+    taken |= {*categories, *errors}
+    colours = bands.magnitudes(free) if settings.colours == AUTO else expand(settings.colours)
+    if any(map(finder.is_pattern, settings.colours)):
+        colours, errors = bands.in_band_order(colours), bands.in_band_order(errors)
+    if len(colours) == 1:
+        raise DnmError(f"A colour needs two bands, and --colours gives only '{colours[0]}'.")
+    plain = expand(settings.features or ["*"] * (not colours))
+    features = tuple(dict.fromkeys(colours + plain))
+    if not features and not categories:
+        raise DnmError(f"No numeric feature column is left among {some_of(numeric)}.")
+    if settings.errors == AUTO and not (errors := bands.errors_of(features, free)):
+        raise DnmError(f"No columns look like the errors of {some_of(features)}; list them.")
+    choice = Choice(features, tuple(errors), weight, id_, label, categories=categories)
+    return check_numeric(choice, numeric), colours, plain
 
 
 def matching(entries: Sequence[str], numeric: Mapping[str, bool]) -> list[str]:
     """The columns so named, and the numeric ones that fit the patterns."""
-    found = [(entry, name) for entry in entries for name in _matches(entry, numeric)]
-    return list({name: 0 for entry, name in found if numeric[name] or not _is_pattern(entry)})
+    finder = Finder(numeric)
+    found = [(finder.is_pattern(entry), finder.matches(entry)) for entry in entries]
+    return list({n: 0 for pattern, names in found for n in names if numeric[n] or not pattern})
 
 
 def check_numeric(choice: Choice, numeric: Mapping[str, bool]) -> Choice:
-    for name in choice.numeric:
+    for name in (*choice.numeric, *choice.counted):
         if not numeric[name]:
-            raise DnmError(f"Column '{name}' does not hold numbers.")
+            hint = "; --one-hot makes features of text" if name in choice.features else ""
+            raise DnmError(f"Column '{name}' does not hold numbers{hint}.")
     return choice
 
 
-def has(name: str, columns: Collection[str]) -> bool:
-    return _folded(name) in map(_folded, columns)
-
-
-def find(name: str, columns: Collection[str]) -> str:
-    """The column of that name or, failing that, the one that differs only in case or padding."""
-    if name in columns:
-        return name
-    alike = [column for column in columns if _folded(column) == _folded(name)]
-    if len(alike) > 1:
-        raise DnmError(f"'{name}' could mean any of {_listed(alike)}.")
-    if not alike:
-        close = difflib.get_close_matches(name, columns, 1)
-        hint = f"did you mean '{close[0]}'?" if close else f"it has {_listed(columns)}."
-        raise DnmError(f"The table has no column '{name}'; {hint}")
-    return alike[0]
-
-
-def _matches(entry: str, columns: Collection[str]) -> list[str]:
-    if entry in columns or not _is_pattern(entry):
-        return [find(entry, columns)]
-    found = [name for name in columns if fnmatchcase(name, entry)]
-    found = found or [name for name in columns if fnmatchcase(_folded(name), _folded(entry))]
-    if not found:
-        raise DnmError(f"No column matches '{entry}'; the table has {_listed(columns)}.")
-    return found
-
-
-def _is_pattern(entry: str) -> bool:
-    return any(mark in entry for mark in "*?[")
+def some_of(names: Collection[str], most: int = 12) -> str:
+    shown = ", ".join(f"'{name}'" for name in list(names)[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _folded(name: str) -> str:
     return name.strip().casefold()
-
-
-def _listed(names: Collection[str], most: int = 12) -> str:
-    shown = ", ".join(f"'{name}'" for name in list(names)[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

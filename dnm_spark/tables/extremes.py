@@ -4,7 +4,7 @@ One -9999 or one vast count would set a column's scale, and squash every other r
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,39 +33,50 @@ _NEVER = 1e300
 
 @dataclass(frozen=True)
 class Extremes:
-    """Lists have an entry per feature."""
-
     codes: list[float]
-    codes_below: list[float]  # a code is missing only outside these two
+    codes_below: list[float]  # per value read: a code is missing only outside these two
     codes_above: list[float]
-    low: list[float]  # beyond these two fences, distances are taken on a log scale
+    low: list[float]  # per feature: beyond these two fences, distances are taken on a log scale
     high: list[float]
     width: list[float]
 
     @staticmethod
-    def learn(sample: np.ndarray, given_codes: Sequence[float] | None, tame: bool) -> "Extremes":
-        """`given_codes` are always missing; with None, the known ones are where they stand out."""
-        codes = list(KNOWN_CODES if given_codes is None else given_codes)
-        bounds = np.array([_bounds(column[~_is_code(column, codes)]) for column in sample.T])
-        if given_codes is not None:
-            bounds[:, :2] = _NEVER, -_NEVER
-        if not tame:
-            bounds[:, 2:4] = -_NEVER, _NEVER
-        return Extremes([float(code) for code in codes], *bounds.T.tolist())
+    def with_codes(sample: np.ndarray, codes: Sequence[float], everywhere: bool) -> "Extremes":
+        """The `codes` mean a missing value `everywhere`, or in the columns where they stand out."""
+        fixed = (_NEVER, -_NEVER) if codes else (-_NEVER, _NEVER)
+        bounds = [fixed if everywhere else _bounds(x[~_is_code(x, codes)])[:2] for x in sample.T]
+        below, above = np.reshape(bounds, (-1, 2)).T.tolist()
+        return Extremes([float(code) for code in codes], below, above, [], [], [])
+
+    def sparing_last(self, count: int) -> "Extremes":
+        """The last values read are indicators, where 0 and 1 are no codes."""
+        below, above = self.codes_below[:-count], self.codes_above[:-count]
+        return replace(
+            self, codes_below=below + [-_NEVER] * count, codes_above=above + [_NEVER] * count
+        )
+
+    def with_fences(self, features: np.ndarray, tame: bool) -> "Extremes":
+        """`features` is a sample in which the codes are blank."""
+        bounds = [_bounds(column if tame else column[:0])[2:] for column in features.T]
+        low, high, width = np.reshape(bounds, (-1, 3)).T.tolist()
+        return replace(self, low=low, high=high, width=width)
 
     def touch(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
-        """Whether any value in these ranges could be changed."""
-        below, above, low, high, _ = self._arrays
-        return bool(np.any((lowest < np.maximum(below, low)) | (highest > np.minimum(above, high))))
+        """Whether any value in these ranges could be changed, where the features are as read."""
+        below, above = (
+            np.maximum(self.codes_below, self.low),
+            np.minimum(self.codes_above, self.high),
+        )
+        return bool(np.any((lowest < below) | (highest > above)))
 
     def blank_codes(self, values: np.ndarray) -> None:
-        below, above = self._arrays[:2]
-        if (far := (values < below) | (values > above)).any():
+        below, above = self._code_bounds
+        if self.codes and (far := (values < below) | (values > above)).any():
             suspects = values[far]
             values[far] = np.where(_is_code(suspects, self.codes), np.nan, suspects)
 
     def beyond(self, values: np.ndarray) -> np.ndarray:
-        return (values < self._arrays[2]) | (values > self._arrays[3])
+        return (values < self._fences[0]) | (values > self._fences[1])
 
     def tame(self, values: np.ndarray, errors: np.ndarray | None = None) -> None:
         """Draw in the values beyond the fences, keeping their order; their errors shrink alike."""
@@ -79,19 +90,23 @@ class Extremes:
         values[where] = fence + width * np.sign(excess) * np.expm1(np.minimum(np.abs(excess), 200))
 
     def of(self, used: Sequence[bool]) -> "Extremes":
-        per_feature = np.compress(used, self._arrays, axis=1)
-        return Extremes(self.codes, *per_feature.tolist())
+        low, high, width = np.compress(used, self._fences, axis=1).tolist()
+        return replace(self, low=low, high=high, width=width)
 
     def _excess(self, values: np.ndarray) -> tuple:
         beyond = self.beyond(values)
         where = np.nonzero(beyond if beyond.any() else beyond[:0])
-        low, high, width = self._arrays[2:, where[1]]
+        low, high, width = self._fences[:, where[1]]
         fence = np.clip(values[where], low, high)
         return where, fence, (values[where] - fence) / width, width
 
     @cached_property
-    def _arrays(self) -> np.ndarray:
-        return np.array([self.codes_below, self.codes_above, self.low, self.high, self.width])
+    def _code_bounds(self) -> np.ndarray:
+        return np.array([self.codes_below, self.codes_above])
+
+    @cached_property
+    def _fences(self) -> np.ndarray:
+        return np.array([self.low, self.high, self.width])
 
 
 def _bounds(values: np.ndarray) -> tuple[float, ...]:

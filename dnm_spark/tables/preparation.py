@@ -1,9 +1,11 @@
-"""How a table's numbers become the vectors that are mapped; learned once, stored, replayed."""
+"""How a table's numbers become the vectors that are mapped; learned once, stored, replayed.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+In order: codes become missing values, features are derived, extremes drawn in, and all is scaled.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,11 +13,11 @@ from dnm_spark.analysis.moments import Moments
 from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
-from dnm_spark.tables.columns import Choice, check_numeric, find, has
+from dnm_spark.tables.columns import Choice, Finder, check_numeric
+from dnm_spark.tables.derivation import Derivation
 from dnm_spark.tables.extremes import Extremes
-
-if TYPE_CHECKING:  # opening a model must not load Spark
-    from dnm_spark.tables.table import Selection, Table
+from dnm_spark.tables.numbers import COUNTS_PER_ROW, Numbers
+from dnm_spark.tables.scaling import Tallies
 
 
 def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str | None) -> Rows:
@@ -30,24 +32,39 @@ def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str
 
 
 @dataclass(frozen=True)
-class Tallies:
-    """Of cleaned features; those of partitions add up."""
+class Cleaning:
+    """Every step before the scaling."""
 
-    moments: Moments
-    coded: np.ndarray  # values that were codes for a missing one
-    tamed: np.ndarray
+    read: list[str]
+    has_errors: bool
+    extremes: Extremes
+    derivation: Derivation
 
-    def __add__(self, other: "Tallies") -> "Tallies":
-        return Tallies(
-            self.moments + other.moments, self.coded + other.coded, self.tamed + other.tamed
-        )
+    def derived(self, matrix: np.ndarray, weight: str | None) -> Rows:
+        """The matrix is overwritten."""
+        n = len(self.read)
+        self.extremes.blank_codes(matrix[:, :n])
+        if self.has_errors:  # catalogues mark a failed measurement with an error of 0 or -1
+            matrix[:, :n][matrix[:, n : 2 * n] <= 0] = np.nan
+        return self.derivation(split(matrix, self.read, self.has_errors, weight))
+
+    def tallies(self, matrix: np.ndarray, weight: str | None) -> Tallies:
+        read = matrix[:, : len(self.read)]
+        empty = np.isnan(read).sum(axis=0)
+        values, weights, _ = self.derived(matrix, weight)
+        coded, tamed = np.isnan(read).sum(axis=0) - empty, self.extremes.beyond(values).sum(axis=0)
+        self.extremes.tame(values)
+        ends = (end.reduce(values, axis=0, initial=np.nan) for end in (np.fmin, np.fmax))
+        return Tallies(Moments.of(values, weights), next(ends), next(ends), coded, tamed)
 
 
 @dataclass(frozen=True)
 class Preparation:
+    """Lists have an entry per feature."""
+
     choice: Choice
     widths: dict[str, int | None]  # of the feature and error columns; None for a plain one
-    features: list[str]  # a name per value read
+    features: list[str]
     missing: list[int]
     used: list[bool]  # False for a feature that never had a value
     centre: list[float]
@@ -55,60 +72,70 @@ class Preparation:
     rows: int
     mean_weight: float
     extremes: Extremes
-    coded: list[int]  # of the missing values
+    coded: list[int]  # per value read
     tamed: list[int]
     left_out: dict[str, str]  # columns that were chosen but are no features, and why
+    derivation: Derivation = field(default_factory=Derivation)
+    scale: str = ""
+    chosen_from: int | None = None  # where only the most variable features were kept
 
     @staticmethod
-    def learn(
-        choice: Choice,
-        widths: dict[str, int | None],
-        features: list[str],
-        extremes: Extremes,
-        tallies: Tallies,
-        scale: str,
+    def of(
+        numbers: Numbers, cleaning: Cleaning, tallies: Tallies, centre: list, spread: list
     ) -> "Preparation":
         moments = tallies.moments
-        used = moments.mass > 0
-        if not used.any():
+        if not moments.mass.any():
             raise DnmError("No row can be mapped: each has zero weight or only missing values.")
-        variance = moments.variance
-        if scale == "shared":
-            variance = np.full(len(used), variance[used].mean())
-        # Rounding hides the last bits, which depend on how the table was partitioned.
-        digits, exponent = np.frexp(np.sqrt(np.where(variance > 0, variance, 1)))
-        spread = np.ldexp(np.round(digits * 2**20), exponent - 20)
-        centre = np.ldexp(np.round(np.ldexp(moments.mean, 20 - exponent)), exponent - 20)
-        centre = np.where(variance > 0, centre, moments.mean)
-        if scale == "none":
-            centre, spread = np.zeros_like(centre), np.ones_like(spread)
         return Preparation(
-            choice,
-            widths,
-            features,
-            (moments.rows - moments.present).tolist(),
-            used.tolist(),
-            centre.tolist(),
-            spread.tolist(),
-            moments.rows,
-            float(moments.mass.sum() / moments.present.sum()),
-            extremes,
-            tallies.coded.tolist(),
-            tallies.tamed.tolist(),
-            {},
+            choice=numbers.choice,
+            widths={name: numbers.widths[name] for name in numbers.choice.numeric},
+            features=cleaning.derivation.names(cleaning.read),
+            missing=(moments.rows - moments.present).tolist(),
+            used=(moments.mass > 0).tolist(),
+            centre=centre,
+            spread=spread,
+            rows=moments.rows,
+            mean_weight=float(moments.mass.sum() / moments.present.sum()),
+            extremes=cleaning.extremes,
+            coded=tallies.coded.tolist(),
+            tamed=tallies.tamed.tolist(),
+            left_out={},
+            derivation=cleaning.derivation,
         )
 
     @property
     def n_features(self) -> int:
         return sum(self.used)
 
+    @property
+    def steps(self) -> list[str]:
+        """What is done to the table as a whole, in words."""
+        choice, derivation = self.choice, self.derivation
+        steps = {
+            f"counts of {len(choice.counted):,} columns scaled to {COUNTS_PER_ROW:,} a row, "
+            "then log1p": choice.counted,
+            f"the most variable of {self.chosen_from or 0:,} features kept": self.chosen_from,
+            f"colours of {', '.join(choice.features[: derivation.n_bands])}": derivation.n_bands,
+            f"asinh with cofactor {derivation.cofactor or 0:g}": derivation.cofactor,
+            **{
+                f"{name} one-hot ({len(x):,} values)": True for name, x in choice.categories.items()
+            },
+            "distances weighed by the errors": choice.errors,
+            f"{self.scale} scaling": self.scale not in ("", "none"),
+        }
+        return [words for words, done in steps.items() if done]
+
+    @cached_property
+    def cleaning(self) -> Cleaning:
+        read = Numbers(self.choice, self.widths, {}).features
+        return Cleaning(read, bool(self.choice.errors), self.extremes, self.derivation)
+
     def __call__(self, matrix: np.ndarray, weight: str | None) -> Rows:
         """Scaled float32 rows from a selection's matrix, whose last column may be a `weight`.
 
         The matrix's features are overwritten.
         """
-        self.extremes.blank_codes(matrix[:, : len(self.features)])
-        rows = split(matrix, self.features, bool(self.choice.errors), weight)
+        rows = self.cleaning.derived(matrix, weight)
         self.extremes.tame(rows.values, rows.errors)
         used, centre, spread = self._arrays
         with np.errstate(over="ignore"):
@@ -119,9 +146,11 @@ class Preparation:
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Scaled rows in the table's units again."""
-        _, centre, spread = self._arrays
+        used, centre, spread = self._arrays
         restored = values * spread + centre
         self._used_extremes.restore(restored)
+        measured = np.arange(len(self.used)) < len(self.used) - self.derivation.n_indicators
+        self.derivation.restore(restored, measured[used])
         return restored
 
     @cached_property
@@ -133,38 +162,51 @@ class Preparation:
         used = slice(None) if all(self.used) else np.array(self.used)
         return used, np.array(self.centre)[used], np.array(self.spread)[used]
 
-    def for_table(self, selection: "Selection", tallies: Tallies) -> "Preparation":
+    def for_table(self, numbers: Numbers, tallies: Tallies) -> "Preparation":
         """The same treatment, with another table's names and counts."""
-        choice, widths = selection.choice, dict(selection.numbers.widths)
-        new = Preparation.learn(choice, widths, self.features, self.extremes, tallies, "none")
-        kept = {name: getattr(self, name) for name in ("used", "centre", "spread", "left_out")}
-        return replace(new, **kept)
+        new = Preparation.of(numbers, self.cleaning, tallies, self.centre, self.spread)
+        kept = "used", "left_out", "scale", "chosen_from"
+        return replace(new, **{name: getattr(self, name) for name in kept})
 
-    def select(
-        self, table: "Table", training: bool, extras: Sequence[str] = (), label: str | None = None
-    ) -> "Selection":
-        """The same columns of a table, matched by name. New rows need no id, label or weight.
+    def match(
+        self,
+        columns: Mapping[str, bool],
+        training: bool = False,
+        extras: Sequence[str] = (),
+        label: str | None = None,
+    ) -> Choice:
+        """The same columns of another table, by name. New rows need no id, label or weight.
 
         `label` is carried in place of the model's own.
         """
-        old, columns = self.choice, table.numeric
+        old, finder = self.choice, Finder(columns)
 
         def carried(name: str | None) -> str | None:
-            return find(name, columns) if name and (training or has(name, columns)) else None
+            return finder.find(name) if name and (training or finder.has(name)) else None
 
         new = Choice(
-            features=tuple(find(name, columns) for name in old.features),
-            errors=tuple(find(name, columns) for name in old.errors),
+            features=tuple(map(finder.find, old.features)),
+            errors=tuple(map(finder.find, old.errors)),
             weight=carried(old.weight) if training else None,
             id=carried(old.id),
             label=label or carried(old.label),
             extras=tuple(extras),
+            # Tables are often stripped of the genes that no cell expresses.
+            counted=tuple(map(finder.find, filter(finder.has, old.counted))),
+            categories={finder.find(name): known for name, known in old.categories.items()},
         )
-        selection = table.select(check_numeric(new, columns))
-        for was, now in zip(old.features + old.errors, new.numeric, strict=False):
-            expected, found = self.widths[was] or 1, selection.numbers.widths[now] or 1
+        if len(new.counted) < len(old.counted) / 2:
+            raise DnmError(
+                f"The table has {len(new.counted):,} of the {len(old.counted):,} columns whose "
+                "counts make up a row's total, so its rows would be normalised differently."
+            )
+        return check_numeric(new, columns)
+
+    def check_widths(self, numbers: Numbers) -> None:
+        old = self.choice
+        for was, now in zip(old.features + old.errors, numbers.choice.numeric, strict=False):
+            expected, found = self.widths[was] or 1, numbers.widths[now] or 1
             if found != expected:
                 raise DnmError(
                     f"Column '{now}' has {found} values a row; the model needs {expected}."
                 )
-        return selection

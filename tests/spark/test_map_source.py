@@ -8,9 +8,9 @@ from dnm_spark.som.plan import Plan
 from dnm_spark.som.summary import Sampling
 from dnm_spark.som.sums import FixedPoint
 from dnm_spark.som.training import train
-from dnm_spark.spark.arrow import as_lists
 from dnm_spark.spark.encode import Latent
 from dnm_spark.spark.map_source import SparkSource
+from dnm_spark.tables.arrays import as_lists
 
 
 def source(spark, folder, X, tasks, metric="euclidean", weights=None, errors=None):

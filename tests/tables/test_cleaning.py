@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dnm_spark import Run, pipeline
-from dnm_spark.tables.extremes import Extremes
+from dnm_spark.tables.extremes import KNOWN_CODES, Extremes
 from dnm_spark.tables.identifiers import why_not_a_feature
 
 RANDOM = np.random.default_rng(0)
@@ -27,14 +27,14 @@ MAGNITUDES = RANDOM.normal(22, 1.5, 2000)
 )
 def test_a_code_is_missing_only_where_it_stands_out(column, value, missing):
     values = np.append(column, value).astype(float)[:, None]
-    Extremes.learn(values, None, True).blank_codes(values)
+    Extremes.with_codes(values, KNOWN_CODES, False).blank_codes(values)
     assert np.isnan(values[-1, 0]) == missing
 
 
 @given(st.integers(0, 999))
 def test_taming_keeps_the_order_and_can_be_undone(seed):
     values = np.sort(np.random.default_rng(seed).standard_cauchy((500, 2)) ** 3, axis=0)
-    extremes, tamed = Extremes.learn(values, [], True), values.copy()
+    extremes, tamed = Extremes.with_codes(values, [], True).with_fences(values, True), values.copy()
     extremes.tame(tamed)
     assert (np.diff(tamed, axis=0) > 0).all()
     np.testing.assert_array_equal(tamed[50:450], values[50:450])

@@ -21,7 +21,7 @@ COLUMNS = dict.fromkeys(NUMBERS, True) | {"t_mag": False, "name": False}
     ],
 )
 def test_features_by_name_and_pattern(settings, features):
-    assert choose(COLUMNS, TableSettings(**settings)).features == features
+    assert choose(COLUMNS, TableSettings(**settings))[0].features == features
 
 
 @pytest.mark.parametrize(

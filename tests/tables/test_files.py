@@ -9,35 +9,20 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 from dnm_spark.errors import DnmError
-from dnm_spark.settings import Settings
-from dnm_spark.spark.arrow import PACKED, gathered, pack
-from dnm_spark.spark.prepare import learn_preparation
-from dnm_spark.spark.session import spark_work
-from dnm_spark.tables.columns import choose
-from dnm_spark.tables.files import open_table
+from tests.reading import only_for_spark, read
 
 NAN = np.nan
 CLEAN = "name,g,r\na,1.5,-2\nb,,3000\nc,0.25,4\n"
 
 
-def read(spark, path, **settings):
-    """The features' names, their values in id order, and the ids."""
-    with spark_work():
-        table = open_table(spark, str(path))
-        selection = table.select(choose(table.numeric, Settings(**settings)))
-        every = Settings(features=selection.choice.features)
-        names = learn_preparation(table, selection, every)[1].features
-        numbers = selection.numbers
-        packed = selection.rows.map(
-            lambda batches: (pack((numbers(b), b["id"].to_pylist())) for b in batches), PACKED
-        )
-        values, ids = zip(*gathered(packed), strict=True)
-    ids = [one for some in ids for one in some]
-    return names, np.concatenate(values)[np.argsort(ids)], sorted(ids)
+@pytest.fixture(params=["local", "only Spark reaches it"])
+def place(request, spark, tmp_path):
+    return tmp_path if request.param == "local" else only_for_spark(spark, tmp_path)
 
 
 @pytest.fixture
-def small_splits(spark):
+def small_splits(spark, monkeypatch):
+    monkeypatch.setattr("dnm_spark.formats.files._PIECE_BYTES", (1, 9000))
     spark.conf.set("spark.sql.files.maxPartitionBytes", "9000")
     yield
     spark.conf.unset("spark.sql.files.maxPartitionBytes")
@@ -68,9 +53,9 @@ def small_splits(spark):
         "quoting",
     ],
 )
-def test_text_as_people_save_it(spark, tmp_path, text):
+def test_text_as_people_save_it(spark, tmp_path, place, text):
     (tmp_path / "a.csv").write_bytes(text.encode())
-    names, values, ids = read(spark, tmp_path / "a.csv", label="name")
+    names, values, ids = read(spark, f"{place}/a.csv", label="name")
     assert (names, ids) == (["g", "r"], [0, 1, 2])
     np.testing.assert_array_equal(values, [[1.5, -2], [NAN, 3000], [0.25, 4]])
 
@@ -78,8 +63,8 @@ def test_text_as_people_save_it(spark, tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("g,r\n" + "1,2\n" * 500 + "oops,3\n", "Column 'g' .* holds 'oops'"),
-        ("g,r\n1,2\noops,3\n4,5\n", "Column 'g' .* holds 'oops'"),
+        ("g,r\n" + "1,2\n" * 500 + "oops,3\n", "a.csv .* Column 'g' holds 'oops'"),
+        ("g,r\n1,2\noops,3\n4,5\n", "Column 'g' holds 'oops'"),
         ("g,r\n1,2\n3,4\n5\n6,7\n", "Expected 2 columns, got 1"),
         ("g,r\n1,2\n3,inf\n", "Column 'r' holds inf"),
         ("g;r\n1,234;2\n", "decimal comma or a thousands separator"),
@@ -103,7 +88,9 @@ def test_text_ids_stay_exact(spark, tmp_path, ids):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_row_id_is_the_position_across_files_and_splits(spark, tmp_path, small_splits, suffix):
+def test_row_id_is_the_position_across_files_and_splits(
+    spark, tmp_path, place, small_splits, suffix
+):
     folder = tmp_path / "odd [name] 100%"
     (folder / "deeper").mkdir(parents=True)
     (folder / "README.md").write_text("not data")
@@ -113,14 +100,18 @@ def test_row_id_is_the_position_across_files_and_splits(spark, tmp_path, small_s
             frame.to_csv(path, index=False)
         else:
             frame.to_parquet(path, row_group_size=500)
-    _, values, ids = read(spark, folder)
+    _, values, ids = read(spark, folder if place == tmp_path else place)
     assert ids == values[:, 0].tolist() == list(range(5500))
 
 
-def test_text_files_with_another_column_order_are_refused(spark, tmp_path):
+def test_text_files_are_matched_by_their_column_names(spark, tmp_path):
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"g,r\n1,2\n"))
-    (tmp_path / "b.csv").write_text("r,g\n2,1\n")
-    with pytest.raises(DnmError, match=r"b\.csv does not have the same header"):
+    (tmp_path / "b.csv").write_text("R;G\n4,5;3\n")
+    np.testing.assert_array_equal(read(spark, tmp_path)[1], [[1, 2], [3, 4.5]])
+    with pytest.raises(DnmError, match=r"b\.csv .* does not have the same header"):
+        read(spark, only_for_spark(spark, tmp_path))
+    (tmp_path / "c.csv").write_text("g,x\n1,2\n")
+    with pytest.raises(DnmError, match=r"c\.csv .* no column 'r'"):
         read(spark, tmp_path)
 
 
@@ -142,23 +133,21 @@ def test_numeric_and_array_columns(spark, tmp_path):
     np.testing.assert_array_equal(values, expected)
 
 
-@pytest.mark.parametrize("scheme", ["", "file://"])
-def test_vector_columns_in_partition_folders(spark, tmp_path, scheme):
+def test_vector_columns_in_partition_folders(spark, tmp_path, place):
     rows = [(0, Vectors.dense([1, 2]), 7), (1, Vectors.sparse(2, {1: 3}), 8), (2, None, 8)]
     spark.createDataFrame(rows, ["id", "v", "part"]).write.partitionBy("part").parquet(
         f"{tmp_path}/t"
     )
-    names, values, _ = read(spark, f"{scheme}{tmp_path}/t", id="id")
+    names, values, _ = read(spark, f"{place}/t", id="id")
     assert names == ["v[0]", "v[1]", "part"]
     np.testing.assert_array_equal(values, [[1, 2, 7], [0, 3, 8], [NAN, NAN, 8]])
 
 
-@pytest.mark.parametrize("scheme", ["", "file://"])
-def test_files_that_differ_in_columns_and_tasks_that_share_a_row_group(spark, tmp_path, scheme):
+def test_files_that_differ_in_columns_and_tasks_that_share_a_row_group(spark, tmp_path, place):
     rows = np.arange(700_000)
     pd.DataFrame({"x": rows[:-9]}).to_parquet(tmp_path / "a.parquet", row_group_size=300_000)
     pd.DataFrame({"y": 1.0, "x": rows[-9:]}).to_parquet(tmp_path / "b.parquet")
-    names, values, ids = read(spark, f"{scheme}{tmp_path}")
+    names, values, ids = read(spark, place)
     assert names == ["x", "y"]
     np.testing.assert_array_equal(values.T, [ids, np.where(rows < 699_991, NAN, 1)])
     np.testing.assert_array_equal(ids, rows)

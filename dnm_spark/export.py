@@ -1,0 +1,169 @@
+"""Results as one file of a researcher's own kind, joined by id to the table that they are about."""
+
+import importlib.util
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dnm_spark import paths
+from dnm_spark.errors import DnmError
+from dnm_spark.formats import output
+from dnm_spark.formats.files import Files
+from dnm_spark.formats.parquet import ParquetFiles
+from dnm_spark.formats.parts import common_schema, conformed, portable, without_null_types
+from dnm_spark.formats.registry import PARQUET
+from dnm_spark.settings import Settings
+from dnm_spark.tables.arrays import as_matrix, width_of
+from dnm_spark.tables.columns import Finder
+from dnm_spark.tables.names import POSITION
+
+MAX_BYTES = 8 << 30  # of the results, and of the table
+
+
+def export(
+    results: str | Path,
+    out: str | Path,
+    table: str | Path | None = None,
+    overwrite: bool = False,
+    reading: Mapping[str, Any] | None = None,
+) -> int:
+    """Write a run's rows, or those of `assign` or `lookup`, to the file `out`; return their number.
+
+    With `table`, the file has that table's rows and columns too. No Spark is started.
+    """
+    folder, target = paths.located(results), paths.located(out)
+    kind = re.sub(r"^fit$", "fits", target.suffix.lower()[1:])
+    if kind not in (*output.WRITERS, "h5ad"):
+        raise DnmError(f"{out} must end in .parquet, .csv, .fits or .h5ad.")
+    if (library := {"fits": "astropy", "h5ad": "anndata"}.get(kind)) and not (
+        importlib.util.find_spec(library)
+    ):
+        raise DnmError(f"Writing {kind} files needs `pip install {library}`.")
+    files = (
+        None if table is None else Files.at(paths.located(table), Settings().changed(reading or {}))
+    )
+    if files and str(paths.absolute(target)) in map(str, files.paths):
+        raise DnmError(f"{out} is the table itself; export to a copy.")
+    if target.exists() and not overwrite:
+        raise DnmError(f"{out} exists; add --overwrite to replace it.")
+    if kind == "h5ad" and not (files and files.form.name == "h5ad" and len(files.paths) == 1):
+        raise DnmError("Give the .h5ad file that the results are about as --table.")
+
+    own = next((folder / n for n in ("assignments", "rows") if (folder / n).exists()), folder)
+    rows = _whole(_every(ParquetFiles.written(own)))
+    if files and kind == "h5ad":
+        return _into_anndata(rows, folder, files.paths[0], target)
+    if files:
+        source = _read(files)
+        rows = _beside(source, rows.take(_order(rows, source, len(source))))
+    with paths.creating(target) as file:
+        output.WRITERS[kind](rows, file)
+    return len(rows)
+
+
+def _every(files: ParquetFiles) -> Iterable[pa.Table]:
+    columns = {name: name for name in files.schema.names}
+    return (pa.table(b, metadata=files.schema.metadata) for b in files.batches(columns, 2**16))
+
+
+def _read(files: Files) -> pa.Table:
+    if files.form is PARQUET and not files.transposes:
+        return _whole(_every(ParquetFiles(files.paths, files.top)))
+    if not files.form.module:
+        raise DnmError(f"Only Spark reads {files.form.name}; `dnm convert` the table first.")
+    return _whole(files.every_table())
+
+
+def _whole(tables: Iterable[pa.Table]) -> pa.Table:
+    held, size = [], 0
+    for table in tables:
+        held.append(portable(table))
+        if (size := size + table.nbytes) > MAX_BYTES:
+            raise DnmError(
+                f"One file takes at most {MAX_BYTES >> 30} GB; join the Parquet folders in Spark."
+            )
+    if not held:
+        raise DnmError("The table has no rows.")
+    schema = without_null_types(common_schema([table.schema for table in held], "the table"))
+    return pa.concat_tables(conformed(table, schema) for table in held)
+
+
+def _order(results: pa.Table, table: pa.Table, n_rows: int) -> pa.Array:
+    """For each row of `table`, its row of `results`, whose first column is the id."""
+    name, ids, finder = results.column_names[0], results[0], Finder(table.column_names)
+    own = next(filter(finder.has, (name, name.removeprefix("input_"))), None)
+    if name == POSITION and len(results) != n_rows and not own:
+        raise DnmError(
+            f"The table has {n_rows:,} rows and the results {len(results):,}; without an id "
+            "column they can only be joined by position."
+        )
+    by_position = name == POSITION and np.array_equal(np.sort(ids), np.arange(n_rows))
+    keys = pa.chunked_array([np.arange(n_rows)]) if by_position else table[finder.find(own or name)]
+    if keys.type != ids.type:
+        keys, ids = keys.cast(pa.string()), ids.cast(pa.string())
+    if keys.equals(ids):  # which holds for ids that repeat, too
+        return pa.array(np.arange(n_rows))
+    if len(ids.unique()) < len(ids):
+        raise DnmError(f"'{name}' repeats, and the table's rows are not the results' in order.")
+    order = pc.index_in(keys, ids.combine_chunks()).combine_chunks()
+    if lost := len(ids) - len(order.drop_null().unique()):
+        raise DnmError(f"{lost:,} of the results' '{name}' values are not in the table.")
+    return order
+
+
+def _beside(table: pa.Table, results: pa.Table) -> pa.Table:
+    """The table keeps its names; a result that would take one gets the prefix dnm_."""
+    taken, first = (
+        {name.casefold() for name in table.column_names},
+        results.column_names.index("neuron"),
+    )
+    for name, column in list(zip(results.column_names, results.columns, strict=True))[first:]:
+        while name.casefold() in taken:
+            name = f"dnm_{name}"
+        table = table.append_column(name, column)
+    return table
+
+
+def _into_anndata(rows: pa.Table, folder: Path, source: Path, target: Path) -> int:
+    """Only `obs` and `obsm` of the copy are touched, so the matrix is never loaded."""
+    from dnm_spark.formats import h5ad
+
+    with tempfile.TemporaryDirectory() as scratch:
+        with source.open("rb") as old, (copy := Path(scratch, "copy.h5ad")).open("wb") as new:
+            shutil.copyfileobj(old, new)
+        with h5ad.annotating(copy) as (about, obs, obsm):
+            own = rows.take(_order(rows, about, len(about)))
+            for name in own.column_names[own.column_names.index("neuron") :]:
+                obs[f"dnm_{name}"] = _for_obs(name, own[name].to_pandas())
+            obsm["X_dnm"] = np.column_stack([own["map_col"], own["map_row"]]).astype(np.float32)
+            if (folder / "latent").exists():
+                latent = _whole(_every(ParquetFiles.written(folder / "latent")))
+                vectors = latent["latent"].take(_order(latent, about, len(about))).combine_chunks()
+                obsm["X_dnm_latent"] = as_matrix(
+                    vectors, "latent", width_of("latent", [vectors]) or 1
+                )
+        with copy.open("rb") as old, paths.creating(target) as new:
+            shutil.copyfileobj(old, new)
+    return len(own)
+
+
+def _for_obs(name: str, values: pd.Series) -> Any:
+    """Scanpy groups and colours by categories of text."""
+    whole = values.astype("Int32") if name in ("neuron", "map_row", "map_col", "cluster") else None
+    if whole is not None and name == "cluster":
+        return whole.astype("category").cat.rename_categories(str).array
+    if whole is not None:
+        return whole.array if whole.hasnans else whole.to_numpy(np.int32)
+    if values.dtype == object:
+        return pd.Categorical(
+            values.map(str, "ignore"), pd.Index(sorted(values.dropna().map(str).unique()), object)
+        )
+    return values.to_numpy()

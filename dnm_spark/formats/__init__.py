@@ -1,0 +1,1 @@
+"""Files as Arrow tables, each format through its field's library. Nothing here needs Spark."""

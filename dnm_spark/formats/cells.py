@@ -1,0 +1,58 @@
+"""NumPy columns, as astropy and h5py give them, in Arrow."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def as_column(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
+    """Further dimensions become one list a row. `missing` has the shape of `values`."""
+    if missing is None and np.ma.is_masked(values):
+        missing = np.ma.getmaskarray(values)
+    plain = np.asarray(np.ma.getdata(values))
+    mask = None if missing is None or not missing.any() else missing.ravel()
+    flat = _flat(plain.ravel(), mask)
+    if plain.ndim == 1:
+        return flat
+    offsets = np.arange(len(plain) + 1, dtype=np.int32) * int(np.prod(plain.shape[1:]))
+    return pa.ListArray.from_arrays(offsets, flat)
+
+
+def from_astropy(table: Any) -> pa.Table:
+    columns = {}
+    for name, column in table.columns.items():
+        if hasattr(column, "data") and hasattr(column, "dtype"):
+            columns[name] = as_column(
+                column if isinstance(column, np.ma.MaskedArray) else _bare(column)
+            )
+        elif hasattr(column, "to_table"):  # sky coordinates
+            parts = column.to_table().columns
+            columns |= {f"{name}.{part}": as_column(_bare(x)) for part, x in parts.items()}
+        else:
+            columns[name] = as_column(np.array(list(map(str, column))))
+    return pa.table(columns)
+
+
+def _bare(column: Any) -> np.ndarray:
+    values = np.asarray(getattr(column, "unmasked", column))
+    return np.ma.array(values, mask=getattr(column, "mask", False))
+
+
+def _flat(values: np.ndarray, mask: np.ndarray | None) -> pa.Array:
+    kind = values.dtype.kind
+    if kind in "biuf":
+        native = np.float64 if values.itemsize > 8 else values.dtype.newbyteorder("=")
+        return pa.array(values.astype(native, copy=False), mask=mask)
+    if kind == "O" and len(values) and isinstance(values[0], np.ndarray):  # of differing lengths
+        ends = np.append(0, [cell.size for cell in values]).cumsum().astype(np.int32)
+        joined = as_column(np.ma.concatenate([cell.ravel() for cell in values]))
+        return pa.ListArray.from_arrays(ends, joined, mask=None if mask is None else pa.array(mask))
+    if kind in "SUO":
+        text = pa.array(values, pa.binary() if kind == "S" else None, mask=mask)
+        if not (pa.types.is_binary(text.type) or pa.types.is_string(text.type)):
+            return text
+        text = pc.utf8_rtrim(text.cast(pa.string()), " \0")
+        return pc.if_else(pc.equal(text, ""), None, text)
+    return pa.array(values.astype(str), mask=mask)

@@ -1,0 +1,133 @@
+"""Local paths and URIs behind the one interface of `pathlib`."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any, cast
+from urllib.parse import unquote, urlsplit
+
+import numpy as np
+
+from dnm_spark.errors import SECRET, DnmError
+
+#: Names that start so are the product's own work in progress.
+HIDDEN = ".dnm-"
+
+_DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "abfs": "adlfs", "abfss": "adlfs"}
+
+
+def is_remote(path: object) -> bool:
+    return re.match(r"(?!file:)[a-zA-Z][\w+.-]+:/", str(path)) is not None
+
+
+def check_no_secret(path: object) -> None:
+    """Spark and every storage library would repeat it in their logs."""
+    if is_remote(path) and SECRET.search(str(path)):
+        raise DnmError(
+            f"{path} holds a credential; give that through the environment or Spark's settings."
+        )
+
+
+def located(path: str | Path) -> Path:
+    """A `Path`, or for a URI an fsspec path with the same methods."""
+    if not isinstance(path, str):
+        return path
+    check_no_secret(path)
+    if path.startswith("file:"):
+        return Path(unquote(urlsplit(path).path))
+    if path.startswith("dbfs:/"):  # Databricks mounts both
+        rest = path.removeprefix("dbfs:").lstrip("/")
+        return Path("/" if rest.startswith("Volumes/") else "/dbfs", rest)
+    if not is_remote(path):
+        return Path(path)
+    import fsspec
+    from upath import UPath
+
+    scheme = urlsplit(path).scheme
+    try:
+        fsspec.get_filesystem_class(scheme)
+    except (ImportError, ValueError):
+        remedy = f"`pip install {_DRIVERS[scheme]}`" if scheme in _DRIVERS else "mount it"
+        raise DnmError(f"Python has no driver for {scheme}:// to open {path}; {remedy}.") from None
+    # Other processes write there too, so no listing may be remembered.
+    options: dict[str, Any] = {"use_listings_cache": False} if scheme in _DRIVERS else {}
+    return cast(Path, UPath(path.rstrip("/"), **options))
+
+
+def absolute(path: Path) -> Path:
+    """As an executor, with another working folder, must be told it."""
+    return path if is_remote(path) else path.resolve()
+
+
+def make_folder(path: Path) -> None:
+    if not is_remote(path) or urlsplit(str(path)).scheme not in _DRIVERS:  # buckets have none
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def files_in(folder: Path) -> dict[str, dict[str, Any]]:
+    """Every file at any depth, by its relative path, with its `size` and other facts."""
+    import fsspec
+
+    system, top = filesystem(folder)
+    found = (system or fsspec.filesystem("file")).find(top, detail=True)
+    below = top.rstrip("/") + "/"
+    return {name.removeprefix(below): facts for name, facts in found.items() if name != top}
+
+
+def filesystem(path: Path) -> tuple[Any, str]:
+    """The fsspec file system, or None for the local one, and the path within it."""
+    return (path.fs, path.path) if is_remote(path) else (None, str(path.resolve()))  # type: ignore[attr-defined]
+
+
+def remove(folder: Path) -> None:
+    import shutil
+
+    system, top = filesystem(folder)
+    if system is None:
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        with suppress(FileNotFoundError):
+            system.rm(top, recursive=True)
+
+
+def move(source: Path, target: Path) -> None:
+    make_folder(target.parent)
+    system, name = filesystem(source)
+    if system is None:
+        source.replace(target)
+    else:
+        system.mv(name, filesystem(target)[1])
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears under its name only once it is whole."""
+    make_folder(path.parent)
+    draft = path.parent / f"{HIDDEN}{uuid.uuid4().hex}"
+    try:
+        with draft.open("wb") as file:
+            yield file
+        move(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def write(path: Path, content: str | bytes | memoryview) -> None:
+    with creating(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def save_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    archive = BytesIO()  # a zip file is written with seeks, which object stores lack
+    np.savez(archive, **arrays)
+    write(path, archive.getbuffer())
+
+
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        return dict(arrays)

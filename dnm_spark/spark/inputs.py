@@ -1,0 +1,168 @@
+"""From what a user calls the input to the `Source` that reads it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from dnm_spark import paths
+from dnm_spark.errors import DnmError
+from dnm_spark.formats.files import TABLE_MARKS, Files, exists, is_hidden, table_source
+from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET, recognise
+from dnm_spark.settings import ReadSettings
+from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
+from dnm_spark.spark.frames import FrameSource, LineSource, literal
+from dnm_spark.spark.session import SPARK_ERRORS
+from dnm_spark.spark.sources import FileSource, MemorySource, Source
+from dnm_spark.tables.arrays import from_pandas
+
+Input: TypeAlias = str | Path | DataFrame | pd.DataFrame | pa.Table
+
+_NO_CONNECTOR = re.compile(r"No FileSystem for scheme|Class \S+ not found")
+
+
+def check_exists(table: Input) -> None:
+    """Needs no Spark, so a mistyped local path costs no wait."""
+    if isinstance(table, str | Path):
+        paths.check_no_secret(table)
+        if not (paths.is_remote(table) or exists(paths.located(table)) or _may_be_name(table)):
+            raise DnmError(f"{table} does not exist.")
+
+
+def find_source(
+    spark: SparkSession, table: Input, reading: Mapping[str, Any], scratch: Path
+) -> Source:
+    """Reads no rows, but for files that only Spark can reach and only Python can parse."""
+    settings = ReadSettings(**reading)
+    if isinstance(table, pd.DataFrame | pa.Table):
+        source: Source = MemorySource(spark, from_pandas(table))
+    elif not isinstance(table, str | Path):
+        source = FrameSource(table, "frame")
+    elif paths.is_remote(table):
+        source = _at_uri(spark, str(table), settings, scratch)
+    elif exists(path := paths.located(table)):
+        source = _at(spark, path, settings)
+    else:
+        source = _in_catalog(spark, str(table))
+    if settings.transpose and not isinstance(source, FileSource):
+        raise DnmError(f"--transpose works on files that dnm reads itself, not on {source.format}.")
+    return source
+
+
+def _may_be_name(table: str | Path) -> bool:
+    name = str(table)
+    is_file = any(re.search(form.pattern.split("|^")[0], name, re.I) for form in FORMATS)
+    return not is_file and re.fullmatch(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){0,2}", name) is not None
+
+
+def _in_catalog(spark: SparkSession, name: str) -> Source:
+    try:
+        frame = spark.table(name)
+        _ = frame.schema  # Spark Connect looks only now
+    except AnalysisException:
+        raise DnmError(f"{name} does not exist, as a file or as a table of the catalog.") from None
+    files = sorted(frame.inputFiles())
+    return FrameSource(frame, "table", repr([frame.semanticHash(), files]) if files else None)
+
+
+def _at(spark: SparkSession, path: Path, settings: ReadSettings) -> Source:
+    uri = str(path) if paths.is_remote(path) else f"file:{path.resolve()}"
+    name = settings.format or (table_source(path) if path.is_dir() else None)
+    if name and name not in BY_NAME:
+        return _of_spark_source(spark, uri, name)
+    files = Files.at(path, settings)
+    if files.form is ORC:
+        top = str(files.top) if paths.is_remote(path) else f"file:{files.top}"
+        return _columnar(spark, "orc", top, [f"{top}/{name}" for name in files.sizes], files.stamp)
+    return FileSource(spark, files)
+
+
+def _at_uri(spark: SparkSession, uri: str, settings: ReadSettings, scratch: Path) -> Source:
+    """Python's drivers are quicker, but often only Spark has a driver or the credentials."""
+    paths.check_no_secret(uri)
+    try:
+        if exists(path := paths.located(uri)):
+            return _at(spark, path, settings)
+        cause = f"{uri} does not exist."
+    except (DnmError, OSError, ImportError) as error:
+        if isinstance(error, DnmError) and "no driver" not in str(error):
+            raise
+        cause = f"Cannot open {uri}: {error}"
+    try:
+        return _through_spark(spark, uri.rstrip("/"), settings, scratch)
+    except SPARK_ERRORS as error:
+        if _NO_CONNECTOR.search(str(error)):
+            raise DnmError(f"{cause} Spark has no connector for it.") from None
+        raise
+
+
+def _through_spark(spark: SparkSession, uri: str, settings: ReadSettings, scratch: Path) -> Source:
+    name = settings.format or _marked_source(spark, uri)
+    if name and name not in BY_NAME:
+        return _of_spark_source(spark, uri, name)
+    every = spark.read.load(uri, "binaryFile", recursiveFileLookup=True)
+    listing = sorted(map(tuple, every.select("path", "length", "modificationTime").collect()))
+    form, files = recognise([file for file, *_ in listing], name, uri)
+    if form in (PARQUET, ORC):
+        return _columnar(spark, form.name, uri, files, repr(listing))
+    if form is CSV and not settings.transpose:
+        return LineSource(spark, files, repr(listing))
+    top = paths.absolute(scratch)
+    names = {file: f"{n:06d}/{file.rpartition('/')[2]}" for n, file in _folders(listing)}
+
+    def fetch(batches: Batches) -> Batches:
+        for batch in batches:
+            for file, content in zip(batch["path"].to_pylist(), batch["content"], strict=True):
+                paths.write(top / names[file], memoryview(content.as_buffer()))
+                yield pack(None)
+
+    list(gathered(every.select("path", "content").mapInArrow(fetch, PACKED)))
+    source = FileSource(spark, Files.at(top, settings))
+    source.stamp = repr(listing)
+    return source
+
+
+def _folders(listing: list[tuple]) -> list[tuple[int, str]]:
+    """Each file, with a number for its folder."""
+    numbers: dict[str, int] = {}
+    return [(numbers.setdefault(f.rpartition("/")[0], len(numbers)), f) for f, *_ in listing]
+
+
+def _marked_source(spark: SparkSession, uri: str) -> str | None:
+    for mark, name in TABLE_MARKS.items():
+        with suppress(AnalysisException):
+            inside = "/*" * is_hidden(mark)  # Spark lists no hidden folder, but what is in one
+            if spark.read.load(f"{uri}/{mark}{inside}", "binaryFile").inputFiles():
+                return name
+    return None
+
+
+def _columnar(spark: SparkSession, name: str, top: str, files: list[str], stamp: str) -> Source:
+    reader = spark.read.option("mergeSchema", len(files) > 1)
+    folders = [file.rpartition("/")[0] for file in files]
+    if all("=" in f.rpartition("/")[2] != top.rpartition("/")[2] for f in folders):
+        reader = reader.option("basePath", top)  # folders name column values
+    return FrameSource(reader.load(list(map(literal, files)), name), name, stamp, files)
+
+
+def _of_spark_source(spark: SparkSession, uri: str, name: str) -> Source:
+    try:
+        # By default Spark makes nulls of a record that it cannot parse.
+        frame = spark.read.load(
+            literal(uri) if uri.startswith("file:") else uri, name, mode="FAILFAST"
+        )
+        _ = frame.schema
+    except SPARK_ERRORS as error:
+        if re.search("DATA_SOURCE_NOT_FOUND|Failed to find", str(error)):
+            raise DnmError(
+                f"{uri} is to be read as {name}, which is neither a format of dnm's nor a data "
+                "source of this Spark session; add its package to Spark."
+            ) from None
+        raise
+    return FrameSource(frame, name)

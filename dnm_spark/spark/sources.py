@@ -1,0 +1,134 @@
+"""Every kind of input as a `Table`.
+
+Parquet that Python can open is read where it lies. Anything else is read once, and the chosen
+columns are copied to Parquet. So later passes are quick, and see the same rows in the same order.
+"""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from dnm_spark import paths
+from dnm_spark.errors import DnmError
+from dnm_spark.formats.files import Files
+from dnm_spark.formats.parquet import ParquetFiles
+from dnm_spark.formats.parts import write_parts
+from dnm_spark.formats.registry import PARQUET
+from dnm_spark.formats.request import Request
+from dnm_spark.spark.arrow import Batches
+from dnm_spark.spark.scan import Scan
+from dnm_spark.spark.session import task_number, usual_tasks
+from dnm_spark.spark.table import ParquetTable, Selection, Table
+from dnm_spark.spark.writing import write, write_varying
+from dnm_spark.tables.columns import Choice
+from dnm_spark.tables.layout import Layout, notes_of
+
+Columns = tuple[str, ...]
+
+
+class Source(ABC):
+    spark: SparkSession
+    format: str
+    stamp: str | None = None  # changes with the rows; None where that cannot be told
+
+    @abstractmethod
+    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
+        """Write these columns, or all, as Parquet; returns the number of rows.
+
+        In a text file, those that are not `text` must hold numbers.
+        """
+
+    def schema(self) -> pa.Schema | None:
+        """None if it costs as much as reading every column."""
+        return None
+
+    def table(self, scratch: Path) -> Table:
+        schema = self.schema()
+        if schema is None or notes_of(schema)["elements"]:
+            self.copy(scratch)
+            return ParquetTable.written(self.spark, scratch)
+        return _CopiedOnChoice(self, schema, scratch)
+
+
+class FileSource(Source):
+    def __init__(self, spark: SparkSession, files: Files) -> None:
+        self.spark, self._files, self.format, self.stamp = (
+            spark,
+            files,
+            files.form.name,
+            files.stamp,
+        )
+        self._in_place = files.form is PARQUET and not files.transposes
+
+    def schema(self) -> pa.Schema | None:
+        files = self._files
+        return files.head().schema if files.form.wide and not files.transposes else None
+
+    def table(self, scratch: Path) -> Table:
+        return self._parquet() if self._in_place else super().table(scratch)
+
+    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
+        if self._in_place:
+            table = self._parquet()
+            schema = table.files.schema
+            width = sum(
+                table.files.width(n) or 1 for n in schema.names if table.layout.numeric.get(n, True)
+            )
+            scan, notes = table.scan({name: name for name in schema.names}, width), schema.metadata
+            noted = scan.then(lambda rows: (b.replace_schema_metadata(notes) for b in rows), schema)
+            return write(noted, folder).rows
+        files, request = self._files, Request(self._files.settings, columns, text)
+        tasks = files.tasks(usual_tasks(self.spark))
+
+        def tables(task: int) -> Iterator[pa.Table]:
+            return (table for piece in tasks[task] for table in files.read(piece, request))
+
+        scan = Scan.of_tasks(self.spark, len(tasks), pa.schema([]), tables)
+        return write_varying(scan, by_task, folder, str(files.top))
+
+    def _parquet(self) -> ParquetTable:
+        return ParquetTable(self.spark, ParquetFiles(self._files.paths, self._files.top))
+
+
+class MemorySource(Source):
+    """A table that the driver holds."""
+
+    format = "memory"
+
+    def __init__(self, spark: SparkSession, table: pa.Table) -> None:
+        self.spark, self._table = spark, table
+
+    def schema(self) -> pa.Schema:
+        return self._table.schema
+
+    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
+        if not write_parts([self._table.select(columns or self._table.column_names)], folder, "0"):
+            raise DnmError("The table has no rows.")
+        paths.write(folder / "_SUCCESS", b"")
+        return len(self._table)
+
+
+def by_task(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
+    return ((f"{task_number():05d}", pa.table(batch)) for batch in batches)
+
+
+class _CopiedOnChoice:
+    holds_counts = False
+
+    def __init__(self, source: Source, schema: pa.Schema, scratch: Path) -> None:
+        self._source, self.layout = source, Layout(schema)
+        self._copy: ParquetTable | None = None
+        self._folders = (scratch / str(number) for number in itertools.count())
+
+    def select(self, choice: Choice) -> Selection:
+        numeric = dict.fromkeys([*choice.numeric, *choice.counted])
+        others = [*choice.categories, *filter(None, choice.carried.values())]
+        text = tuple(name for name in dict.fromkeys(others) if name not in numeric)
+        if self._copy is None or not self._copy.layout.numeric.keys() >= {*numeric, *text}:
+            self._source.copy(folder := next(self._folders), (*numeric, *text), text)
+            self._copy = ParquetTable.written(self._source.spark, folder)
+        return self._copy.select(choice)

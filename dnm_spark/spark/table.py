@@ -1,0 +1,109 @@
+"""A table's chosen columns, in one fixed arrangement, whatever it is stored in."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from dnm_spark.formats.parquet import ParquetFiles
+from dnm_spark.spark.scan import Scan
+from dnm_spark.spark.session import usual_tasks
+from dnm_spark.tables.arrays import as_sparse
+from dnm_spark.tables.columns import Choice
+from dnm_spark.tables.layout import MATRIX, Layout
+from dnm_spark.tables.numbers import Numbers
+from dnm_spark.tables.preparation import Preparation
+
+_BATCH_VALUES = 1 << 20
+_TASK_VALUES = 1 << 18, 1 << 28  # the least that is worth a task, and the most
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A `Choice` made, under the product's own column names, which need no quoting."""
+
+    numbers: Numbers
+    values: Scan  # the columns that `numbers` reads
+    rows: Scan  # those, then `id` and, if chosen, `label`
+
+    @property
+    def choice(self) -> Choice:
+        return self.numbers.choice
+
+
+class Table(Protocol):
+    layout: Layout
+    holds_counts: bool  # its matrix is sparse, and starts with whole numbers that are not negative
+
+    def select(self, choice: Choice) -> Selection: ...
+
+
+def select_like(table: Table, preparation: Preparation, **parts: object) -> Selection:
+    """The columns that a model was trained on; `parts` are those of `Preparation.match`."""
+    selection = table.select(preparation.match(table.layout.numeric, **parts))  # type: ignore[arg-type]
+    preparation.check_widths(selection.numbers)
+    return selection
+
+
+class ParquetTable:
+    """Each task reads its own stretch of the rows."""
+
+    def __init__(self, spark: SparkSession, files: ParquetFiles) -> None:
+        self._spark, self.files, self.layout = spark, files, Layout(files.schema)
+        self.holds_counts = False
+        if width := len(self.layout.elements):
+            head = as_sparse(next(files.batches({MATRIX: MATRIX}, 256))[0], MATRIX, width)
+            self.holds_counts = not isinstance(head, np.ndarray) and bool(
+                (head.data == np.abs(np.rint(head.data))).all()
+            )
+
+    @staticmethod
+    def written(spark: SparkSession, folder: Path) -> "ParquetTable":
+        return ParquetTable(spark, ParquetFiles.written(folder))
+
+    def select(self, choice: Choice) -> Selection:
+        numbers = Numbers.of(choice, self.layout, self.files.width)
+        columns = {f"c{i}": name for i, name in enumerate(numbers.columns)}
+        width = max(numbers.width, len(choice.counted), 1)
+        return Selection(
+            numbers, self.scan(columns, width), self.scan(columns | choice.carried, width)
+        )
+
+    def scan(
+        self, columns: Mapping[str, str | None], width: int | None = None, tasks: int | None = None
+    ) -> Scan:
+        """`columns` gives new names to the table's, or to None for a row's position.
+
+        A row holds about `width` values.
+        """
+        files, width = self.files, width or len(columns)
+        types = (files.schema.field(name).type if name else pa.int64() for name in columns.values())
+        # Each column of a batch has a cost of its own, which only many rows make up for.
+        fewest = 1024 if len(columns) > 1000 else 256
+        read = partial(
+            files.batches, dict(columns), min(max(_BATCH_VALUES // width, fewest), 2**16)
+        )
+        n_rows, count = files.n_rows, tasks or self.tasks(width)
+        return Scan.of_tasks(
+            self._spark,
+            count,
+            pa.schema(zip(columns, types, strict=True)),
+            lambda task: read(n_rows * task // count, n_rows * (task + 1) // count),
+        )
+
+    def frame(self, columns: Sequence[str] | Mapping[str, str]) -> DataFrame:
+        """These columns, for Spark to aggregate; a mapping gives them new names."""
+        named = columns if isinstance(columns, Mapping) else {name: name for name in columns}
+        return self.scan(named).as_frame()
+
+    def tasks(self, width: int) -> int:
+        """Few, long tasks that fill the cluster evenly."""
+        values, slots = self.files.n_rows * width, usual_tasks(self._spark)
+        waves = math.ceil(values / (slots * _TASK_VALUES[1]))
+        return max(min(slots * waves, values // _TASK_VALUES[0]), 1)

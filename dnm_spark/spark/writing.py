@@ -1,0 +1,83 @@
+"""A folder of Parquet, written by the tasks themselves.
+
+That spares the rows a trip through the JVM, and needs no Hadoop connector for object storage. A
+task that runs again writes the same names, and the driver removes any file that no task reported.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from dnm_spark import paths
+from dnm_spark.errors import DnmError
+from dnm_spark.formats.parts import Part, common_schema, rewrite, without_null_types, write_parts
+from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
+from dnm_spark.spark.scan import Scan
+from dnm_spark.spark.session import task_number
+
+#: Gives a task's tables, each with the stem of its file's name. Stems sort like the rows.
+Stemmed = Callable[[Batches], Iterable[tuple[str, pa.Table]]]
+
+
+class Written(NamedTuple):
+    rows: int
+    counted: int
+
+
+def write(scan: Scan, folder: Path, counted: str | None = None) -> Written:
+    """`counted` names a column of flags that is added up, and not written."""
+    target = paths.absolute(folder)
+
+    def task(batches: Batches) -> Batches:
+        flagged = []
+
+        def tables() -> Iterator[pa.Table]:
+            for batch in batches:
+                flagged.append(batch[counted].true_count if counted else 0)
+                yield pa.table(batch).drop_columns([counted] if counted else [])
+
+        yield pack((write_parts(tables(), target, f"{task_number():05d}"), sum(flagged)))
+
+    results = list(gathered(scan.map(task, PACKED)))
+    parts = [part for some, _ in results for part in some]
+    return Written(_finish(parts, target), sum(count for _, count in results))
+
+
+def write_varying(scan: Scan, stemmed: Stemmed, folder: Path, where: str) -> int:
+    """For tables whose columns are known only once all are read; returns the number of rows."""
+    target = paths.absolute(folder)
+
+    def task(batches: Batches) -> Batches:
+        for stem, run in groupby(stemmed(batches), key=lambda pair: pair[0]):
+            yield pack(write_parts((table for _, table in run), target, stem))
+
+    parts = sorted(part for some in gathered(scan.map(task, PACKED)) for part in some)
+    schema = without_null_types(common_schema([part.schema for part in parts], where))
+    if odd := [target / part.name for part in parts if not part.schema.equals(schema)]:
+        for_each(scan.frame.sparkSession, odd, lambda path: rewrite(path, schema))
+    return _finish(parts, target)
+
+
+def for_each(spark: SparkSession, items: Sequence, action: Callable) -> list:
+    """The results of `action`, worked out on the executors."""
+    count = min(len(items), 200)
+    scan = Scan.of_tasks(
+        spark, count, pa.schema([]), lambda task: map(pack, map(action, items[task::count]))
+    )
+    return list(gathered(scan.map(iter, PACKED)))
+
+
+def _finish(parts: Sequence[Part], folder: Path) -> int:
+    if not parts:
+        raise DnmError("The table has no rows.")
+    names, present = {part.name for part in parts}, paths.files_in(folder).keys()
+    if names - present:
+        raise DnmError(f"The driver does not see what the executors wrote to {folder}.")
+    for name in present - names:
+        (folder / name).unlink(missing_ok=True)
+    paths.write(folder / "_SUCCESS", b"")
+    return sum(part.rows for part in parts)

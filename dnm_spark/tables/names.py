@@ -1,0 +1,24 @@
+"""What the id and the label are called in results."""
+
+from dnm_spark.tables.columns import Choice
+
+POSITION = "row_id"
+
+_OWN_COLUMNS = {
+    *("latent", "latent_error", "latent_weight", "reconstruction_error"),
+    *("neuron", "map_row", "map_col", "distance", "cluster", "outlier_score", "unplaced_reason"),
+    *("prediction", "probability", "uncertainty", "covered", "selected", "reference_weight"),
+    *("extras", "flagged"),
+}
+
+
+def carried_names(choice: Choice) -> dict[str, str]:
+    """For `id` and `label`: as in the table, unless that name is taken."""
+    names, taken = {}, set(_OWN_COLUMNS)
+    for part, name in ("id", choice.id or POSITION), ("label", choice.label):
+        while name and name.casefold() in taken:
+            name = f"input_{name}"
+        if name:
+            names[part] = name
+            taken.add(name.casefold())
+    return names

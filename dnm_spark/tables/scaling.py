@@ -1,0 +1,58 @@
+"""Each feature's centre and unit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnm_spark.analysis.moments import Moments
+
+_NORMAL_QUARTILES = 1.349  # standard deviations between them
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """Of cleaned features; those of partitions add up."""
+
+    moments: Moments
+    low: np.ndarray
+    high: np.ndarray
+    coded: np.ndarray  # per value read, those that were codes for a missing one
+    tamed: np.ndarray
+
+    def __add__(self, other: "Tallies") -> "Tallies":
+        return Tallies(
+            self.moments + other.moments,
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+            self.coded + other.coded,
+            self.tamed + other.tamed,
+        )
+
+
+def centre_and_spread(
+    scale: str, tallies: Tallies, sample: np.ndarray, n_indicators: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`sample` holds cleaned rows, without the indicators.
+
+    Those keep a unit of 1, or a rare category would outweigh every measurement.
+    """
+    moments = tallies.moments
+    centre, spread = moments.mean.copy(), np.sqrt(moments.variance)
+    measured = np.arange(len(centre)) < len(centre) - n_indicators
+    if scale == "none":
+        return np.zeros_like(centre), np.ones_like(spread)
+    if scale == "shared" and (used := measured & (moments.mass > 0)).any():
+        spread[:] = np.sqrt(moments.variance[used].mean())
+    if scale == "minmax":
+        low, high = np.nan_to_num([tallies.low, tallies.high], posinf=0, neginf=0)
+        return low, np.where(high > low, high - low, 1)
+    if scale == "robust":
+        for i in np.flatnonzero(~np.isnan(sample).all(axis=0)):
+            low, centre[i], high = np.nanquantile(sample[:, i], [0.25, 0.5, 0.75])
+            spread[i] = (high - low) / _NORMAL_QUARTILES or spread[i]
+    spread[~measured] = 1
+    # Rounding hides the last bits, which depend on how the table was partitioned.
+    digits, exponent = np.frexp(np.where(spread > 0, spread, 1))
+    unit = np.ldexp(np.round(digits * 2**20), exponent - 20)
+    rounded = np.ldexp(np.round(np.ldexp(centre, 20 - exponent)), exponent - 20)
+    return np.where(spread > 0, rounded, centre), unit
