@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dnm_spark.estimator import SOM
     from dnm_spark.map_features import MapEnsemble, MapFeatures
     from dnm_spark.run import Run
-    from dnm_spark.som.estimator import SOM
 
 __all__ = ["SOM", "MapEnsemble", "MapFeatures", "Run"]
 
 _MODULES = {
-    "SOM": "som.estimator",
+    "SOM": "estimator",
     "MapEnsemble": "map_features",
     "MapFeatures": "map_features",
     "Run": "run",

@@ -1,8 +1,10 @@
 """The `dnm` command. Each subcommand imports what it needs, so that --help is quick."""
 
+import logging
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -285,8 +287,10 @@ def _show(metrics: Mapping[str, Any], out: str | Path) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    # Schedulers stop a job with SIGTERM; leaving by an exception removes its half-built folder.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    logging.getLogger().addHandler(logging.NullHandler())  # py4j logs a trace before it raises
+    # Schedulers stop a job with SIGTERM; leaving by an exception stops Spark and frees the output.
+    with suppress(ValueError):  # a wheel task need not run in the main thread
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
         dnm(arguments, prog_name="dnm", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,10 +1,54 @@
-"""The demo's table: Alpaydin and Kaynak's optical digits (1998), as scikit-learn ships them."""
+"""Small tables for `dnm demo` and the notebooks."""
 
+import tempfile
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
-from sklearn.datasets import load_digits
+
+from dnm_spark import paths
 
 SETTINGS = {"label": "digit", "image": (8, 8), "map": (60, 80)}
 
 
 def digits() -> pd.DataFrame:
+    """Alpaydin and Kaynak's optical digits (1998), as scikit-learn ships them."""
+    from sklearn.datasets import load_digits
+
     return load_digits(as_frame=True).frame.rename(columns={"target": "digit"})
+
+
+def galaxies(count: int = 20_000) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A toy survey in ugrizy, and a sample of its brighter galaxies with their redshifts.
+
+    A galaxy is a slope and a break at 400 nm, which moves through the bands with redshift.
+    """
+    random, bands = np.random.default_rng(0), np.array([365, 480, 620, 755, 870, 970])
+    redshift, age = random.gamma(4, 0.18, (count, 1)), random.beta(0.5, 0.5, (count, 1))
+    rest = np.log(bands / (1 + redshift) / 400)
+    true = 20 + 3 * redshift + random.normal(0, 0.7, (count, 1))
+    true = true - (0.3 + age) * (rest + 0.6 * np.tanh(8 * rest))
+    errors = 0.01 + 0.2 * 10 ** (0.4 * (true - 26))
+    seen = np.where(errors < 0.3, random.normal(true, errors), 99)
+    survey = pd.DataFrame(seen, columns=[f"mag_{band}" for band in "ugrizy"])
+    survey.insert(0, "objid", 2**60 + np.arange(count))
+    has_spectrum = (survey.mag_i < 22.5) & (random.random(count) < 0.3)
+    return survey, survey.assign(redshift=redshift)[has_spectrum].reset_index(drop=True)
+
+
+def write_cells(path: str | Path, count: int = 1200) -> str | Path:
+    """Simulated counts of five kinds of cell. Genes named KINDn_... mark kind n."""
+    import anndata
+    from scipy import sparse
+
+    random = np.random.default_rng(0)
+    kind, marked = random.integers(5, size=(count, 1)), np.arange(400) // 20
+    rates = random.gamma(2, 0.15, 400) * np.where(marked == kind, 12, 1)
+    counts = random.poisson(rates * random.lognormal(0, 0.4, (count, 1)))
+    genes = [f"KIND{n}_{i % 20}" if n < 5 else f"GENE{i}" for i, n in enumerate(marked)]
+    cells = pd.DataFrame({"kind": kind[:, 0]}, [f"cell{i}" for i in range(count)])
+    data = anndata.AnnData(sparse.csr_matrix(counts), cells, pd.DataFrame(index=genes))
+    with tempfile.TemporaryDirectory() as folder:  # HDF5 seeks, which shared storage may refuse
+        data.write_h5ad(copy := Path(folder, "cells.h5ad"))
+        paths.write(paths.located(path), copy.read_bytes())
+    return path

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dnm_spark.analysis.lookup import ClassLookup
-from dnm_spark.som.estimator import SOM
+from dnm_spark.estimator import SOM
 from dnm_spark.som.rows import Rows
 
 FOLDS = 10

@@ -54,6 +54,9 @@ class Model:
         """Roughly."""
         return 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
 
+    def with_record(self, stage: str, facts: dict[str, Any]) -> "Model":
+        return replace(self, records=self.records | {stage: {"seconds": {}} | facts})
+
     def without_map(self) -> "Model":
         return replace(self, codebook=None, clusters=None, misfit=None)
 

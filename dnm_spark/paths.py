@@ -1,6 +1,7 @@
 """Local paths and URIs behind the one interface of `pathlib`."""
 
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -74,7 +75,9 @@ def files_in(folder: Path) -> dict[str, dict[str, Any]]:
     system, top = filesystem(folder)
     found = (system or fsspec.filesystem("file")).find(top, detail=True)
     below = top.rstrip("/") + "/"
-    return {name.removeprefix(below): facts for name, facts in found.items() if name != top}
+    # Some writers mark a folder in a bucket with an empty object.
+    files = (name for name in found if name != top and not name.endswith("/"))
+    return {name.removeprefix(below): found[name] for name in files}
 
 
 def filesystem(path: Path) -> tuple[Any, str]:
@@ -83,8 +86,6 @@ def filesystem(path: Path) -> tuple[Any, str]:
 
 
 def remove(folder: Path) -> None:
-    import shutil
-
     system, top = filesystem(folder)
     if system is None:
         shutil.rmtree(folder, ignore_errors=True)

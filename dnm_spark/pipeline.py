@@ -30,6 +30,7 @@ from dnm_spark.spark.barrier import check_horovod, check_slots
 from dnm_spark.spark.cards import check_cards
 from dnm_spark.spark.compare import draw_sample, run_trials
 from dnm_spark.spark.inputs import Input
+from dnm_spark.spark.session import session
 from dnm_spark.stages import Stages
 from dnm_spark.uses import PARQUET_PARTS, assign, lookup, statistics
 
@@ -44,6 +45,7 @@ __all__ = [
     "lookup",
     "report",
     "run_stage",
+    "session",
     "statistics",
 ]
 

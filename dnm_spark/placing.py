@@ -65,9 +65,13 @@ def place_in_memory(place: Placer, data: pd.DataFrame | pa.Table | np.ndarray) -
         pa.record_batch(place(model.encode(numbers(batch)))[0], schema=PLACE)
         for batch in table.select(numbers.columns).to_batches(size)
     ]
-    whole: Any = {pa.int32(): pd.Int32Dtype()}.get
-    frame = pa.Table.from_batches(placed, PLACE).to_pandas(types_mapper=whole)
+    frame = as_pandas(pa.Table.from_batches(placed, PLACE))
     return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+
+
+def as_pandas(placed: pa.Table) -> pd.DataFrame:
+    """A neuron stays a whole number where another is missing."""
+    return placed.to_pandas(types_mapper={pa.int32(): pd.Int32Dtype()}.get)
 
 
 def _needed(data: Any, model: Model) -> Any:

@@ -73,7 +73,7 @@ def _naming_a_full_disk(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise Unwell(f"The disk of {folder} is full; earlier results are untouched.") from None
+        raise Unwell(f"The disk of {folder} is full; earlier results are intact.") from None
 
 
 def _remove_empty(folders: list[Path]) -> None:

@@ -61,8 +61,8 @@ class Stages:
         for name in names[done:]:
             stage: Callable[[], dict[str, Any] | None] = getattr(self, name)
             if (facts := stage()) is not None:
-                record = {"seconds": self._reporter.take_seconds()} | facts
-                self.model = replace(self.model, records=self.model.records | {name: record})
+                facts["seconds"] = self._reporter.take_seconds()
+                self.model = self.model.with_record(name, facts)
             if name != names[-1]:
                 self._checkpoints.finish(name, self.model)
         return self.model
@@ -81,8 +81,9 @@ class Stages:
         self._selection, self.model = selection, Model(settings, learned, {"prepare": {}})
         if earlier:
             record: dict[str, Any] = earlier.records.get("autoencoder", {}) | {"seconds": {}}
-            records = {"prepare": {}, "autoencoder": record}
-            self.model = replace(self.model, network=earlier.network, records=records)
+            self.model = replace(self.model, network=earlier.network).with_record(
+                "autoencoder", record
+            )
         assert self._source
         return prepare_record(learned, self._table.layout) | {"format": self._source.format}
 

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dnm_spark.spark.session import own_session, spark_work
+from dnm_spark.spark.session import spark_work
+from tests import sessions
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
@@ -13,6 +14,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 REAL_TABLES = Path(__file__).resolve().parents[2] / "shared" / "data"
+FORMAT_1 = Path(__file__).resolve().parent / "fixtures" / "format1"
 
 
 @pytest.fixture
@@ -33,10 +35,15 @@ def popsom(request, real_tables):
     return np.load(real_tables / "popsom_reference" / f"{request.param}.npz")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--spark", choices=sessions.MODES, default="local", help="the kind of session")
+
+
 @pytest.fixture(scope="session")
-def spark():
-    with own_session("local[2]", None) as session:
+def spark(request):
+    with sessions.started(request.config.getoption("--spark")) as session:
         session.conf.set("spark.sql.shuffle.partitions", "2")
+        session.conf.set("spark.sql.ansi.enabled", "true")
         yield session
 
 

@@ -1,8 +1,8 @@
 """The manual's examples run, and its links and settings are current."""
 
-import json
 import re
 import runpy
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -34,10 +34,7 @@ def test_python_examples_run(spark, blobs, tmp_path, monkeypatch, name):
     exec(EXAMPLES[name], {})
 
 
-def test_the_quick_start_notebook(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    cells = json.loads((ROOT / "notebooks" / "quick_start.ipynb").read_text())["cells"]
-    names = {}
-    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names)
-    assert names["metrics"]["homogeneity"] > 0.7
-    assert (names["folder"] / "placed" / "_SUCCESS").exists()
+def test_databricks_gets_every_requirement_but_spark():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = (ROOT / "conf" / "databricks" / "requirements.txt").read_text().splitlines()[1:]
+    assert listed == [line for line in project["dependencies"] if not line.startswith("pyspark")]

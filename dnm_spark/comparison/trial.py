@@ -16,9 +16,9 @@ from dnm_spark.analysis.starbursts import centroids
 from dnm_spark.autoencoder.ranks import train_rank
 from dnm_spark.autoencoder.shard import as_block
 from dnm_spark.comparison.design import Design, Sample
+from dnm_spark.estimator import SOM
 from dnm_spark.settings import Settings
 from dnm_spark.som.checks import for_training
-from dnm_spark.som.estimator import SOM
 from dnm_spark.som.lattice import Lattice
 from dnm_spark.som.rows import Rows
 

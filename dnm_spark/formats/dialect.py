@@ -20,9 +20,10 @@ MISSING_SPELLINGS = sorted({"NaN", *MISSING, *map(str.upper, MISSING), *map(str.
 
 _NUMBER = re.compile(r"[+\-\u2212]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|inf(inity)?)", re.I)
 #: Numbers as a spreadsheet shows them. They make a column numeric, and are then refused by name.
-_DRESSED = re.compile(r"[-+(\u2212$€£'<>]*\d[\d.,'\s]*\s?[%)$€£]?")
+_DRESSED = re.compile(r"[-+(\u2212$€£'<>]*\d[\d.,'\s]*\s?[%)$€£]?|-?\d+[.,]\d+ ?[a-zA-Zµ°]{1,5}")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_WHOLE, _PADDED = re.compile(r"-?\d+"), re.compile(r"0\d+")
+#: A float could not hold the long ones exactly.
+_WHOLE, _PADDED = re.compile(r"-?\d+|-?\d{16,}\.0*"), re.compile(r"0\d+")
 
 
 class Kind(Enum):
@@ -131,7 +132,11 @@ def _is_number(cell: str) -> bool:
 
 def _is_dressed(cell: str) -> bool:
     """Dates, versions, addresses and sexagesimal angles are not."""
-    return _DRESSED.fullmatch(cell) is not None and cell.count(".") < 2 and " " not in cell[:-2]
+    return (
+        _DRESSED.fullmatch(cell) is not None
+        and cell.count(".") < 2
+        and not re.search(r"\d \d\d\b", cell)
+    )
 
 
 def _records(lines: Sequence[str], separator: str) -> Records:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.matrix import transposed
-from dnm_spark.formats.registry import Format, recognise, tables_in
+from dnm_spark.formats.registry import CSV, Format, recognise, tables_in
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import is_packed
 from dnm_spark.paths import absolute, files_in, is_remote
@@ -50,6 +50,8 @@ class Files:
         changes = "mtime", "LastModified", "ETag", "updated", "last_modified"
         stamp = [(n, f["size"], *map(f.get, changes)) for n, f in sorted(facts.items())]
         sizes = {name: facts[name]["size"] for name in names}
+        if form is CSV and any(sizes.values()):  # Spark writes a file for an empty partition too
+            sizes = {name: size for name, size in sizes.items() if size}
         return Files(form, top, sizes, settings, repr([str(top), stamp]))
 
     @property
@@ -62,7 +64,9 @@ class Files:
 
     def head(self) -> pa.Table:
         first = Piece((next(iter(self.sizes)),))
-        return next(self.read(first, Request(self.settings, table_bytes=_HEAD_BYTES)))
+        for table in self.read(first, Request(self.settings, table_bytes=_HEAD_BYTES)):
+            return table
+        raise DnmError(f"{self.paths[0]} has no rows.")
 
     def pieces(self, slots: int) -> list[Piece]:
         if self.transposes:

@@ -27,7 +27,7 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
         for rows in request.slices(n_rows, row_bytes):
             if heap:
                 yield _table(whole[rows], request)
-            else:
+            elif rows.stop > rows.start or header["XTENSION"] == "BINTABLE":
                 header["NAXIS2"] = count = rows.stop - rows.start
                 data = _rows(file, header, start + rows.start * row_bytes, count * row_bytes)
                 yield _table(data, request)

@@ -69,6 +69,9 @@ def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
     }:
         blank = rb'(?m)^[ "' + re.escape(dialect.separator.encode()) + rb"]*\r?$"
         table = _parse(re.sub(blank, b"", block), dialect, kinds)
+    last = table.column_names[-1]
+    if last.startswith("Unnamed: ") and table[last].type == pa.null():  # a separator ends each line
+        table = table.drop_columns(last)
     return pa.table({n: _exact(table[n]) if n in text else table[n] for n in table.column_names})
 
 
@@ -144,10 +147,13 @@ def _typed(cells: pa.ChunkedArray, name: str, kind: Kind, dialect: Dialect) -> p
     numbers = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), None, cells)
     if kind is Kind.EMPTY and numbers.null_count == len(numbers):
         return pa.nulls(len(numbers))
-    if kind is not Kind.REAL and pc.all(pc.match_substring_regex(numbers, r"^-?\d+$")).as_py():
+    if (
+        kind is not Kind.REAL
+        and pc.all(pc.match_substring_regex(numbers, r"^-?\d+(\.0*)?$")).as_py()
+    ):
         for whole in pa.int64(), _LONG_WHOLE:
             with suppress(pa.ArrowInvalid):
-                return numbers.cast(whole)
+                return pc.replace_substring_regex(numbers, r"\.0*$", "").cast(whole)
         return cells
     grouped = pc.match_substring_regex(numbers, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
     if dialect.decimal_comma and pc.any(grouped).as_py():

@@ -48,7 +48,7 @@ class Rows(NamedTuple):
             part = slice(start, stop)
             _keys(values[part], errors[part], weights[part], seed, keys[part])
 
-        in_parallel(fill, len(values), threads, grain=200_000 // values.shape[1])
+        in_parallel(fill, len(values), threads, grain=200_000 // max(values.shape[1], 1))
         return keys
 
     def share(self, fraction: float, seed: int, threads: int = 1) -> "Rows":

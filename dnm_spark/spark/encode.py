@@ -10,6 +10,7 @@ from dnm_spark.model import Encoded, Model
 from dnm_spark.som.rows import Rows
 from dnm_spark.spark.arrow import Batches
 from dnm_spark.spark.scan import Scan
+from dnm_spark.spark.session import tasks_for
 from dnm_spark.spark.table import ParquetTable, Selection
 from dnm_spark.tables.arrays import as_lists, as_matrix
 
@@ -44,7 +45,7 @@ class Latent:
     def __init__(self, spark: SparkSession, folder: Path, n_latent: int) -> None:
         self._table = ParquetTable.written(spark, folder)
         self.shape = self._table.files.n_rows, n_latent
-        self.tasks = self._table.tasks(n_latent)
+        self.tasks = tasks_for(spark, self.shape[0] * n_latent)
 
     def scan(self, *parts: str, tasks: int | None = None) -> Scan:
         """The vectors, and those of the `parts` ("id", "label") that there are."""

@@ -99,10 +99,16 @@ class FrameTable:
 
     def __init__(self, frame: DataFrame) -> None:
         self._frame, self.layout = frame, Layout(arrow_schema(frame.schema))
+        self._names: list[str] = []
+        self._held = frame
 
     def select(self, choice: Choice) -> Selection:
         numbers = Numbers.of(choice, self.layout, self._width)
-        scan = Scan.of(kept(under_plain_names(self._frame, numbers.columns)))
+        if not {*numbers.columns} <= {*self._names}:  # a second choice is of the same rows
+            self._names = numbers.columns
+            self._held = kept(under_plain_names(self._frame, self._names))
+        places = {name: place for place, name in enumerate(self._names)}
+        scan = Scan.of(self._held.selectExpr(*(f"c{places[name]}" for name in numbers.columns)))
         return Selection(numbers, scan, scan)
 
     def _width(self, name: str) -> int | None:

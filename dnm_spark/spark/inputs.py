@@ -72,15 +72,20 @@ def _in_catalog(spark: SparkSession, name: str) -> Source:
 
 
 def _at(spark: SparkSession, path: Path, settings: ReadSettings) -> Source:
-    uri = str(path) if paths.is_remote(path) else f"file:{path.resolve()}"
     name = settings.format or (table_source(path) if path.is_dir() else None)
     if name and name not in BY_NAME:
-        return _of_spark_source(spark, uri, name)
+        return _of_spark_source(spark, literal(_for_spark(path)), name)
     files = Files.at(path, settings)
     if files.form is ORC:
-        top = str(files.top) if paths.is_remote(path) else f"file:{files.top}"
+        top = _for_spark(files.top)
         return _columnar(spark, "orc", top, [f"{top}/{name}" for name in files.sizes], files.stamp)
     return FileSource(spark, files)
+
+
+def _for_spark(path: Path) -> str:
+    """Without a scheme Spark would look on the cluster's default storage, as volumes need."""
+    name = str(paths.absolute(path))
+    return name if paths.is_remote(path) or name.startswith("/Volumes/") else f"file:{name}"
 
 
 def _at_uri(spark: SparkSession, uri: str, settings: ReadSettings, scratch: Path) -> Source:
@@ -154,9 +159,7 @@ def _columnar(spark: SparkSession, name: str, top: str, files: list[str], stamp:
 def _of_spark_source(spark: SparkSession, uri: str, name: str) -> Source:
     try:
         # By default Spark makes nulls of a record that it cannot parse.
-        frame = spark.read.load(
-            literal(uri) if uri.startswith("file:") else uri, name, mode="FAILFAST"
-        )
+        frame = spark.read.load(uri, name, mode="FAILFAST")
         _ = frame.schema
     except SPARK_ERRORS as error:
         if re.search("DATA_SOURCE_NOT_FOUND|Failed to find", str(error)):

@@ -1,6 +1,7 @@
 """Starting Spark quietly, asking it about itself, and turning its failures into one line."""
 
 import logging
+import math
 import os
 import re
 import shutil
@@ -42,6 +43,8 @@ _LOOPBACK: dict[str, Any] = {
     "spark.python.unix.domain.socket.enabled": "true",  # TCP's delayed replies cost 40 ms a task
 }
 
+_TASK_VALUES = 1 << 18, 1 << 28  # the least that is worth a task, and the most
+
 _cleanup: ContextVar[ExitStack] = ContextVar("cleanup")
 
 
@@ -71,6 +74,13 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
     finally:
         with suppress(ConnectionError, *SPARK_ERRORS):  # its JVM may be gone
             spark.stop()
+
+
+def session() -> SparkSession:
+    """The active session, or a quiet local one that stays, which spares each job Spark's start."""
+    return SparkSession.getActiveSession() or _embedded(
+        SparkSession.builder.config(map=_SQL), f"local[{all_cores()}]"
+    )
 
 
 def _connected(builder: SparkSession.Builder, remote: str) -> SparkSession:
@@ -179,6 +189,13 @@ def task_slots(spark: SparkSession) -> int | None:
 def usual_tasks(spark: SparkSession) -> int:
     """Enough to fill the cluster, or one that is still to grow."""
     return task_slots(spark) or 16
+
+
+def tasks_for(spark: SparkSession, n_values: int) -> int:
+    """Few, long tasks that fill the cluster evenly; shorter ones where its size is unknown."""
+    slots, (least, most) = usual_tasks(spark), _TASK_VALUES
+    waves = math.ceil(n_values / (slots * (most if task_slots(spark) else most // 8)))
+    return max(min(slots * waves, n_values // least), 1)
 
 
 def task_number() -> int:

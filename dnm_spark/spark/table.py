@@ -1,6 +1,5 @@
 """A table's chosen columns, in one fixed arrangement, whatever it is stored in."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import usual_tasks
+from dnm_spark.spark.session import tasks_for
 from dnm_spark.tables.arrays import as_sparse
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.layout import MATRIX, Layout
@@ -21,7 +20,6 @@ from dnm_spark.tables.numbers import Numbers
 from dnm_spark.tables.preparation import Preparation
 
 _BATCH_VALUES = 1 << 20
-_TASK_VALUES = 1 << 18, 1 << 28  # the least that is worth a task, and the most
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ class ParquetTable:
         read = partial(
             files.batches, dict(columns), min(max(_BATCH_VALUES // width, fewest), 2**16)
         )
-        n_rows, count = files.n_rows, tasks or self.tasks(width)
+        n_rows, count = files.n_rows, tasks or tasks_for(self._spark, files.n_rows * width)
         return Scan.of_tasks(
             self._spark,
             count,
@@ -101,9 +99,3 @@ class ParquetTable:
         """These columns, for Spark to aggregate; a mapping gives them new names."""
         named = columns if isinstance(columns, Mapping) else {name: name for name in columns}
         return self.scan(named).as_frame()
-
-    def tasks(self, width: int) -> int:
-        """Few, long tasks that fill the cluster evenly."""
-        values, slots = self.files.n_rows * width, usual_tasks(self._spark)
-        waves = math.ceil(values / (slots * _TASK_VALUES[1]))
-        return max(min(slots * waves, values // _TASK_VALUES[0]), 1)

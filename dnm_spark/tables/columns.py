@@ -153,4 +153,4 @@ def some_of(names: Collection[str], most: int = 12) -> str:
 
 
 def _folded(name: str) -> str:
-    return name.strip().casefold()
+    return "_".join(name.casefold().replace("_", " ").split())

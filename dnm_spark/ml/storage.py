@@ -1,0 +1,98 @@
+"""A saved stage: Spark's `metadata/` beside a `model/` like that of a run folder.
+
+Spark decides where a path leads, which need not be the driver's disk. Where Python cannot see
+that place, the files go through Spark.
+"""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader
+from pyspark.sql import SparkSession
+
+from dnm_spark import paths
+from dnm_spark.errors import DnmError
+from dnm_spark.model import Model
+from dnm_spark.spark.session import is_connect
+
+_CHUNK_BYTES = 16 << 20  # Spark Connect refuses a row of over 128 MB
+
+
+class Writer(DefaultParamsWriter):
+    def __init__(self, stage: Any, model: Model | None) -> None:
+        super().__init__(stage)
+        self._model = model
+
+    def _handleOverwrite(self, path: str) -> None:
+        if is_connect(self.sparkSession):
+            from pyspark.ml.connect.readwrite import RemoteMLWriter
+
+            RemoteMLWriter.handleOverwrite(path, True)
+        else:
+            super()._handleOverwrite(path)
+
+    def saveImpl(self, path: str) -> None:
+        super().saveImpl(path)  # refuses a path that is taken
+        if self._model is None:
+            return
+        if _seen(path, "metadata"):
+            self._model.save(paths.located(path) / "model")
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            self._model.save(Path(folder))
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.suffix == ".json"):
+                _upload(self.sparkSession, file, f"{path}/model/{file.name}")
+
+
+class Reader(MLReader):
+    def __init__(self, stage_class: type) -> None:
+        super().__init__()
+        self._class = stage_class
+
+    def load(self, path: str) -> Any:
+        if seen := _seen(path, "model/model.json"):
+            stage = self._class(Model.load(paths.located(path) / "model"))
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                _download(self.sparkSession, f"{path}/model", Path(folder))
+                stage = self._class(Model.load(Path(folder)))
+        if not seen or _seen(path, "metadata"):  # a run folder has none
+            metadata = DefaultParamsReader.loadMetadata(path, self._context)
+            stage._resetUid(metadata["uid"])
+            DefaultParamsReader.getAndSetParams(stage, metadata)
+        return stage
+
+    @property
+    def _context(self) -> Any:
+        """Spark 3.5 reads metadata through a SparkContext."""
+        spark = self.sparkSession
+        return spark.sparkContext if spark.version < "4" else spark
+
+
+def _seen(path: str, name: str) -> bool:
+    with suppress(DnmError, OSError):
+        return (paths.located(path) / name).exists()
+    return False
+
+
+def _upload(spark: SparkSession, file: Path, target: str) -> None:
+    if is_connect(spark):
+        spark.copyFromLocalToFs(str(file), target)
+        return
+    context: Any = spark.sparkContext
+    path = context._jvm.org.apache.hadoop.fs.Path
+    system = path(target).getFileSystem(context._jsc.hadoopConfiguration())
+    system.copyFromLocalFile(path(file.as_uri()), path(target))
+
+
+def _download(spark: SparkSession, source: str, folder: Path) -> None:
+    starts = f"explode(sequence(1, int(greatest(length, 1)), {_CHUNK_BYTES})) AS start"
+    chunks = spark.read.load(source, "binaryFile").selectExpr("path", "content", starts)
+    rows = chunks.selectExpr(
+        "path", "start", f"substring(content, start, {_CHUNK_BYTES})"
+    ).collect()
+    for path, _, chunk in sorted(map(tuple, rows)):
+        with (folder / path.rpartition("/")[2]).open("ab") as file:
+            file.write(chunk)

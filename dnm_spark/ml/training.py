@@ -1,0 +1,62 @@
+"""Training on a DataFrame, whose rows stay in Spark."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from dnm_spark.analysis.umatrix import umatrix
+from dnm_spark.model import Model
+from dnm_spark.records import autoencoder_record, prepare_record
+from dnm_spark.settings import Settings
+from dnm_spark.som.compiled import all_cores
+from dnm_spark.som.devices import Device
+from dnm_spark.som.training import train
+from dnm_spark.spark.arrow import PACKED, pack, unpack
+from dnm_spark.spark.barrier import check_horovod, check_slots
+from dnm_spark.spark.cards import check_cards
+from dnm_spark.spark.encode import encode
+from dnm_spark.spark.frames import FrameTable
+from dnm_spark.spark.map_source import SparkSource
+from dnm_spark.spark.prepare import chosen, learn_preparation
+from dnm_spark.spark.results import with_clusters
+from dnm_spark.spark.scan import Scan
+from dnm_spark.spark.session import kept, spark_work, tasks_for
+from dnm_spark.spark.train_autoencoder import train_autoencoder
+
+
+def trained(frame: DataFrame, settings: Settings, device: Device | None) -> Model:
+    """With no `device`, the model has no map."""
+    spark, plan, is_deep = frame.sparkSession, settings.plan(), settings.autoencoder != "none"
+    check_horovod(settings.workers if is_deep else 1)
+    with spark_work():
+        check_slots(spark, settings.workers if is_deep else 1)
+        check_cards(spark, device or "cpu")
+        table = FrameTable(frame)
+        selection, preparation = learn_preparation(table, *chosen(table, settings), settings)
+        model = Model(settings, preparation, {})
+        model = model.with_record("prepare", prepare_record(preparation, table.layout))
+        if is_deep:
+            network = train_autoencoder(selection, preparation, settings)
+            model = replace(model, network=network.network)
+            model = model.with_record("autoencoder", autoencoder_record(network, model))
+        model = model.with_record("encode", {"latent": model.n_latent})
+        if device is None:
+            return model
+        latent = _KeptLatent(encode(selection, model), (preparation.rows, model.n_latent))
+        codebook = train(SparkSource(latent, plan.metric, device=device), plan, all_cores())
+        model = replace(model, codebook=codebook).with_record("map", {"map": [*codebook.shape[:2]]})
+        model, measures = with_clusters(model, latent, umatrix(codebook, model.lattice))
+        return model.with_record("results", measures)
+
+
+class _KeptLatent:
+    """Latent vectors in whole batches, which Spark holds and hands over far quicker than rows."""
+
+    def __init__(self, vectors: Scan, shape: tuple[int, int]) -> None:
+        self.shape, self.tasks = shape, tasks_for(vectors.frame.sparkSession, shape[0] * shape[1])
+        self._blocks = kept(vectors.map(lambda batches: map(pack, batches), PACKED))
+
+    def scan(self, *, tasks: int | None = None) -> Scan:
+        # Each task builds the search and a table of sums, so many small ones would be slow.
+        return Scan(self._blocks.coalesce(tasks or self.tasks), pa.schema([]), unpack)

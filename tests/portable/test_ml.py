@@ -1,0 +1,131 @@
+"""`dnm_spark.ml`. Like all of this folder, it runs on each kind of session."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.errors import PySparkException
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.clustering import KMeans
+from pyspark.ml.feature import VectorAssembler
+
+from dnm_spark import SOM, Run
+from dnm_spark.errors import DnmError
+from dnm_spark.ml import Autoencoder, DeepNeuralMap, DeepNeuralMapModel, SelfOrganizingMap
+from dnm_spark.placing import PLACE
+from tests.conftest import FORMAT_1
+
+
+@pytest.fixture(scope="module")
+def rows(blobs):
+    frame = blobs.set_axis(["key", "a", "b", "c", "d.e", "kind"], axis=1)
+    return frame.astype(dict.fromkeys("abc", np.float32))
+
+
+@pytest.fixture(scope="module")
+def frame(spark, rows):
+    return spark.createDataFrame(rows).repartition(3)
+
+
+@pytest.fixture(scope="module")
+def model(spark, frame):
+    before = spark.sql("SET").collect()
+    estimator = DeepNeuralMap(featuresCols=["a", "b", "c", "d.e"], mapShape=(9, 7), workers=2)
+    fitted = estimator.setLatent(3).fit(frame, {estimator.maxEpochs: 30})
+    assert spark.sql("SET").collect() == before
+    return fitted
+
+
+def placed(frame):
+    return frame.toPandas().sort_values("key", ignore_index=True)
+
+
+def test_transform_keeps_every_column_and_agrees_with_scoring_in_memory(model, frame, rows):
+    found = placed(model.transform(frame))
+    assert list(found) == [*rows, *PLACE.names]
+    pd.testing.assert_frame_equal(found[list(rows)], rows)
+    for data in rows, rows.iloc[:, 1:5].to_numpy():
+        np.testing.assert_array_equal(model.assign(data).neuron, found.neuron)
+    assert pd.crosstab(found.cluster, found.kind).max(axis=1).sum() > 0.95 * len(rows)
+    assert (model.codebook.shape, model.metrics["workers"]) == ((9, 7, 3), 2)
+
+
+def test_transform_is_lazy_and_does_not_shuffle(spark, model, capsys):
+    failing = "float(id + int(raise_error('read')))"
+    frame = spark.range(5).selectExpr(
+        *(f"{failing} AS `{name}`" for name in ("a", "b", "c", "d.e"))
+    )
+    model.transform(frame).explain()
+    plan = capsys.readouterr().out
+    assert "ArrowEvalPython" in plan
+    assert "Exchange" not in plan
+
+
+def test_transform_of_a_stream(spark, model, frame, rows, tmp_path):
+    (tmp_path / "in").mkdir()
+    rows.assign(a=rows.a.mask(rows.index < 2)).to_parquet(tmp_path / "in" / "0.parquet")
+    stream = spark.readStream.schema(frame.schema).parquet(str(tmp_path / "in"))
+    writer = model.transform(stream).writeStream.trigger(availableNow=True)
+    writer.start(str(tmp_path / "out"), checkpointLocation=str(tmp_path / "at")).awaitTermination()
+    expected = model.assign(pd.read_parquet(tmp_path / "in"))
+    np.testing.assert_array_equal(pd.read_parquet(tmp_path / "out").neuron, expected.neuron)
+
+
+def test_a_pipeline_between_mllib_stages_saves_and_loads(frame, tmp_path):
+    pipeline = Pipeline(
+        stages=[
+            VectorAssembler(inputCols=["a", "b", "c"], outputCol="features"),
+            Autoencoder(latent=2, maxEpochs=5),
+            SelfOrganizingMap(featuresCol="latent", mapShape=(6, 5), topology="hex"),
+            VectorAssembler(inputCols=["map_row", "map_col"], outputCol="position"),
+            KMeans(featuresCol="position", k=2, maxIter=1, initMode="random"),
+        ]
+    )
+    frame = frame.drop("d.e")
+    pipeline.save(str(tmp_path / "plan"))
+    fitted = Pipeline.load(str(tmp_path / "plan")).fit(frame)
+    fitted.save(str(tmp_path / "fitted"))
+    loaded = PipelineModel.load(str(tmp_path / "fitted"))
+    found = placed(fitted.transform(frame))
+    pd.testing.assert_frame_equal(placed(loaded.transform(frame)), found)
+
+    latent = np.array([vector.toArray() for vector in found.latent], np.float32)
+    som = SOM((6, 5), topology="hex").fit(latent)
+    np.testing.assert_array_equal(loaded.stages[2].codebook, som.codebook_)
+    (saved,) = tmp_path.glob("fitted/stages/2_*")
+    np.testing.assert_array_equal(Run(saved).assign(latent).neuron, som.labels_)
+
+
+def test_saving_again_must_be_asked_for(model, tmp_path):
+    model.save(str(tmp_path / "model"))
+    with pytest.raises(PySparkException, match="already exists"):
+        model.save(str(tmp_path / "model"))
+    model.copy({model.outputPrefix: "som_"}).write().overwrite().save(str(tmp_path / "model"))
+    assert DeepNeuralMapModel.load(str(tmp_path / "model")).getOutputPrefix() == "som_"
+
+
+def test_a_run_folder_loads_as_a_model(spark):
+    table = pd.read_csv(FORMAT_1.with_name("format1_table.csv"))
+    found = DeepNeuralMapModel.load(str(FORMAT_1)).transform(spark.createDataFrame(table))
+    stored = pd.read_parquet(FORMAT_1 / "assignments").sort_values("key")
+    np.testing.assert_array_equal(placed(found).neuron, stored.neuron)
+
+
+def test_where_caching_is_refused(frame, monkeypatch):
+    estimator = SelfOrganizingMap(featuresCols=["a", "b"], oneHotCols=["kind"], mapShape=(5, 4))
+    cached = estimator.fit(frame).codebook
+
+    def refuse(*_):
+        raise PySparkException("PERSIST TABLE is not supported on serverless compute.")
+
+    monkeypatch.setattr(type(frame), "persist", refuse)
+    np.testing.assert_array_equal(estimator.fit(frame).codebook, cached)
+    assert cached.shape == (5, 4, 5)
+
+
+def test_mistakes_are_named(model, frame):
+    with pytest.raises(DnmError, match="no param 'mapSize'"):
+        DeepNeuralMap(mapSize=3)
+    with pytest.raises(DnmError, match="no column 'b'"):
+        model.transform(frame.drop("b"))
+    with pytest.raises(DnmError, match="already has a column 'neuron'; set outputPrefix"):
+        model.transform(model.transform(frame))

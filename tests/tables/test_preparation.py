@@ -1,0 +1,124 @@
+"""Each step against its plain formula, on the training table and on a new one."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from dnm_spark.errors import DnmError
+from dnm_spark.settings import Settings
+from dnm_spark.spark.inputs import find_source
+from dnm_spark.spark.prepare import chosen, learn_preparation
+from dnm_spark.spark.scan import Scan
+from dnm_spark.tables import bands
+from dnm_spark.tables.arrays import from_pandas
+from dnm_spark.tables.layout import Layout
+from dnm_spark.tables.numbers import Numbers
+
+
+@pytest.fixture
+def learn(work, tmp_path, monkeypatch):
+    """Also holds each preparation to two passes over the table."""
+
+    def learn(data, **given):
+        settings, passes, plain_map = Settings().changed(given), [], Scan.map
+        table = find_source(work, data, {}, tmp_path).table(tmp_path / "copy")
+        with monkeypatch.context() as patch:
+            patch.setattr(Scan, "map", lambda *parts: passes.append(1) or plain_map(*parts))
+            preparation = learn_preparation(table, *chosen(table, settings), settings)[1]
+        assert 1 <= len(passes) <= 2
+        return preparation
+
+    return learn
+
+
+def replay(preparation, frame):
+    table = from_pandas(frame.iloc[:, ::-1])
+    layout = Layout(table.schema)
+    numbers = Numbers.of(preparation.match(layout.numeric), layout, None)
+    return preparation(numbers(table.select(numbers.columns).to_batches()[0]), None)
+
+
+@pytest.mark.parametrize("scale", ["standard", "robust", "minmax"])
+def test_scaling(learn, rng, scale):
+    frame = pd.DataFrame(rng.gamma(4, size=(500, 2)) * [1, 1e3], columns=["a", "b"])
+    low, middle, high = np.quantile(frame, [0.25, 0.5, 0.75], axis=0)
+    centre, unit = {
+        "standard": (frame.mean(), frame.std(ddof=0)),
+        "robust": (middle, (high - low) / 1.349),
+        "minmax": (frame.min(), frame.max() - frame.min()),
+    }[scale]
+    preparation = learn(frame, scale=scale)
+    values = replay(preparation, frame).values
+    np.testing.assert_allclose(values, (frame - centre) / unit, atol=1e-5)
+    np.testing.assert_allclose(preparation.restore(values), frame, rtol=1e-4)
+
+
+def test_colours_their_errors_and_failed_measurements(learn, rng):
+    mags, errors = rng.normal(22, 1, (400, 4)), rng.uniform(0.01, 0.1, (400, 4))
+    columns = {f"mag_{b}_lsst": mags[:, "ugri".index(b)] for b in "giru"}
+    frame = pd.DataFrame(
+        columns | {f"mag_err_{b}_lsst": errors[:, "ugri".index(b)] for b in "giru"}
+    )
+    frame.loc[0, "mag_u_lsst"], frame.loc[1, "mag_i_lsst"], frame.loc[2, "mag_err_u_lsst"] = (
+        99,
+        0,
+        -1,
+    )
+    mags[0, 0] = mags[1, 3] = mags[2, 0] = np.nan
+    settings = {"errors": "auto", "autoencoder": "none", "scale": "none", "features": "mag_i_lsst"}
+    preparation = learn(frame, colours="auto", **settings)
+    assert preparation.features[0] == "mag_u_lsst - mag_g_lsst"
+    assert preparation.coded == [2, 0, 0, 1]
+    rows = replay(preparation, frame)
+    np.testing.assert_allclose(rows.values, np.c_[-np.diff(mags), mags[:, 3]], rtol=1e-6)
+    expected = np.c_[np.hypot(errors[:, :-1], errors[:, 1:]), errors[:, 3]]
+    np.testing.assert_allclose(rows.errors[3:], expected[3:], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("magnitude", "error"),
+    [("{}", "err_{}"), ("{}_mag", "sig_{}_mag"), ("MAG_{}", "MAGERR_{}"), ("{}mag", "e_{}mag")],
+)
+def test_bands_are_found_by_their_names(magnitude, error):
+    columns = ["ra", "redshift", "SPREAD_MODEL_I"]
+    columns += [pattern.format(band) for band in "igzr" for pattern in (magnitude, error)]
+    assert bands.magnitudes(columns) == list(map(magnitude.format, "griz"))
+    assert bands.errors_of(bands.magnitudes(columns), columns) == list(map(error.format, "griz"))
+    with pytest.raises(DnmError, match="several kinds of magnitude"):
+        bands.magnitudes([*columns, "psfMag_g", "psfMag_r", "psfMag_i"])
+
+
+def test_asinh_and_one_hot_with_a_value_first_seen_later(learn, rng):
+    frame = pd.DataFrame({"cd4": rng.normal(0, 300, 200), "tube": ["b", " a"] * 99 + ["c", None]})
+    preparation = learn(frame, asinh=150, one_hot="tube", scale="none")
+    assert preparation.features == ["cd4", "tube=a", "tube=b", "tube=c"]
+    new = pd.DataFrame({"CD4": [150.0, -3, 0], "tube": ["a", "new", None]})
+    values = replay(preparation, new).values
+    expected = np.c_[np.arcsinh(new.CD4 / 150), [[1, 0, 0], [0, 0, 0], [np.nan] * 3]]
+    np.testing.assert_allclose(values, expected, rtol=1e-6)
+    np.testing.assert_allclose(preparation.restore(values)[:, 0], new.CD4, rtol=1e-6)
+
+
+def test_a_rare_category_weighs_no_more_than_a_common_one(learn):
+    frame = pd.DataFrame({"service": ["http"] * 999 + ["irc"]})
+    assert np.ptp(replay(learn(frame, one_hot="*"), frame).values, axis=0).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("stored", ["sparse", "columns"])
+def test_counts_and_the_most_variable_genes(learn, rng, tmp_path, stored):
+    counts = rng.poisson(rng.gamma(0.5, 1, 40) * rng.uniform(1, 9, (300, 1))).astype(np.float32)
+    counts[7] = 0
+    frame = pd.DataFrame(counts, list(map(str, range(300)))).add_prefix("gene")
+    if stored == "sparse":
+        data = anndata.AnnData(sparse.csr_matrix(counts), frame[[]].assign(depth=1.5), frame.T[[]])
+        data.write_h5ad(tmp_path / "a.h5ad")
+        preparation = learn(tmp_path / "a.h5ad", most_variable=10, scale="none")
+    else:
+        preparation = learn(frame, counts=True, most_variable=10, scale="none")
+    logs = np.log1p(frame.div(frame.sum(axis=1), axis=0) * 1e4)
+    assert preparation.features == [n for n in frame if n in logs.var().nlargest(10)]
+    np.testing.assert_allclose(replay(preparation, frame).values, logs[preparation.features], 1e-5)
+    with pytest.raises(DnmError, match="'gene3' has negative values"):
+        replay(preparation, frame.assign(gene3=-1))

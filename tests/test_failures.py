@@ -1,0 +1,201 @@
+"""Jobs that are killed, starved of disk or watched for what they leak. All are real processes."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+from dnm_spark import SOM, Run, pipeline
+from dnm_spark.errors import DnmError
+from dnm_spark.pipeline import Options
+from dnm_spark.spark.barrier import store
+from dnm_spark.stages import Stages
+from tests.conftest import FORMAT_1
+from tests.sessions import wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Horovod builds only on Linux")
+
+DNM = [sys.executable, "-m", "dnm_spark"]
+PLAIN = {"autoencoder": "none", "map": "6x5"}
+
+
+def checkpoint(run, name):
+    return next(run.glob(f".dnm-resume/checkpoints/*/{name}"), None)
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * (process.is_running() and process.status() != "zombie")
+    return found
+
+
+def test_the_same_command_resumes_after_a_kill_in_any_stage(rng, tmp_path):
+    pd.DataFrame(rng.random((30_000, 3)), columns=list("abc")).to_parquet(tmp_path / "in.parquet")
+    run, sigma = tmp_path / "run", [8, 6, 4, 3, 2, 1.5, 1, 1]
+    command = [*DNM, "fit", tmp_path / "in.parquet", "--out", run, "--map", "40x30"]
+    command += ["--sigma", ",".join(map(str, sigma)), "--max-epochs", "60", "--no-early-stopping"]
+    stops = [
+        (lambda: (run / ".dnm-resume").exists() and job.children(), signal.SIGKILL, ""),
+        (lambda: checkpoint(run, "autoencoder.npz"), signal.SIGKILL, ""),
+        (lambda: checkpoint(run, "autoencoder/model.json"), signal.SIGKILL, "autoencoder after ep"),
+        (lambda: checkpoint(run, "map.npz"), signal.SIGINT, "after the autoencoder stage"),
+        (lambda: checkpoint(run, "map/model.json"), signal.SIGKILL, "the map after epoch"),
+    ]
+    for is_time, how, said in stops:
+        with open(tmp_path / "log", "w") as log:
+            job = psutil.Popen(command, stderr=log, start_new_session=True)
+        wait_until(lambda: job.poll() is not None or is_time())  # noqa: B023
+        family = job.children(recursive=True)
+        # A terminal sends Ctrl-C to the whole group, and the kernel kills one process.
+        (os.killpg if how == signal.SIGINT else os.kill)(job.pid, how)
+        assert job.wait(60) == (130 if how == signal.SIGINT else -how), (
+            tmp_path / "log"
+        ).read_text()
+        wait_until(lambda: not alive(family), 60)  # noqa: B023
+        assert said in (tmp_path / "log").read_text()
+        assert "Traceback" not in (tmp_path / "log").read_text()
+        assert not list(run.glob("[!.]*"))
+
+    last = subprocess.run(command, capture_output=True, text=True)
+    assert "Resuming after the map stage" in last.stderr
+    assert [path.name for path in run.glob(".*")] == [".dnm-files.json"]
+    assert len(Run(run).metrics["validation_losses"]) == 60
+    som = SOM((40, 30), sigma=sigma).fit(np.stack(pd.read_parquet(run / "latent").latent))
+    np.testing.assert_array_equal(Run(run).model.codebook, som.codebook_)
+    np.testing.assert_array_equal(pd.read_parquet(run / "assignments").neuron, som.labels_)
+
+
+@pytest.mark.parametrize("change", ["input", "settings"])
+def test_old_stages_are_never_mixed_with_a_changed_job(spark, blobs, tmp_path, capfd, change):
+    blobs.to_parquet(table := tmp_path / "in.parquet")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Stages, "results", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            pipeline.fit(table, tmp_path / "run", PLAIN)
+    assert checkpoint(tmp_path / "run", "map/model.json")
+    if change == "input":
+        blobs.assign(**{"mag i": -blobs["mag i"]}).to_parquet(table)
+    settings = PLAIN | {"seed": int(change == "settings"), "init": "pca"}
+    pipeline.fit(table, tmp_path / "run", settings)
+    assert "starting afresh" in capfd.readouterr().err
+    placed = pd.read_parquet(tmp_path / "run" / "assignments")
+    np.testing.assert_array_equal(
+        placed.neuron, Run(tmp_path / "run").assign(pd.read_parquet(table)).neuron
+    )
+
+
+def test_training_goes_on_from_its_checkpoint_when_a_rank_is_killed(spark, rng, tmp_path, capfd):
+    pd.DataFrame(rng.random((30_000, 3)), columns=list("abc")).to_parquet(tmp_path / "in.parquet")
+    listening = []
+
+    def kill_a_rank():
+        wait_until(lambda: checkpoint(tmp_path / "run", "autoencoder.npz"))
+        family = psutil.Process().children(recursive=True)
+        for process in alive(family):
+            sockets = process.net_connections()
+            listening.extend(s.laddr.ip for s in sockets if s.status == "LISTEN")
+        workers = [p for p in alive(family) if "python" in p.name() and not p.children()]
+        max(workers, key=lambda process: len(process.net_connections())).kill()
+
+    (killer := threading.Thread(target=kill_a_rank)).start()
+    settings = {"map": "6x5", "workers": 2, "max_epochs": 80, "early_stopping": False}
+    metrics = pipeline.fit(tmp_path / "in.parquet", tmp_path / "run", settings)
+    killer.join()
+    assert "A rank failed.\nResuming the autoencoder after epoch" in capfd.readouterr().err
+    assert len(metrics["validation_losses"]) == 80
+    assert metrics["unexplained_variance"] < 0.01
+    # Spark, the store and Gloo were all up.
+    assert len(listening) > 3
+    assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+
+
+def test_the_ranks_store_answers_only_to_its_secret():
+    def status(url, method, data=None):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            return opener.open(urllib.request.Request(url, data, method=method)).status
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    with store("127.0.0.1") as address:
+        server = address.partition("/")[0]
+        assert status(f"http://{address}:1/global/0", "PUT", b"rank") == 200
+        for method in "GET", "PUT", "DELETE":
+            assert status(f"http://{server}/global/0", method, b"") == 403
+            assert status(f"http://{server}/guess:1/global/0", method, b"") == 403
+        assert status(f"http://{address}:1/global/0", "GET") == 200
+
+
+def test_a_full_disk_leaves_the_earlier_result(rng, tmp_path):
+    if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
+        pytest.skip("a small disk needs the right to mount one")
+    table = pd.DataFrame(rng.normal(size=(200_000, 3)), columns=list("abc"))
+    table.to_parquet(tmp_path / "many.parquet")
+    (tmp_path / "small").mkdir()
+    fit = f"{' '.join(DNM)} fit many.parquet --autoencoder none --out small/run --overwrite"
+    shutil.copytree(FORMAT_1, tmp_path / "old")
+    names = [str(p.relative_to(FORMAT_1)) for p in FORMAT_1.rglob("*") if p.is_file()]
+    (tmp_path / "old" / ".dnm-files.json").write_text(json.dumps(names))
+    script = f"""mount -t tmpfs -o size=1m none small && cp -r old small/run
+        {fit} && exit 1
+        diff -r -x .dnm-resume old small/run && ! find small -name _SUCCESS | grep ."""
+    result = subprocess.run(
+        ["unshare", "-m", "sh", "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "is full; earlier results are intact" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "uri", ["s3a://key:hunter2@bucket/t.csv", "abfs://c/t.csv?sv=1&sig=hunter2"]
+)
+def test_a_credential_in_a_uri_is_refused_and_not_repeated(tmp_path, uri):
+    for table, out in (uri, tmp_path / "run"), (FORMAT_1 / "neurons.parquet", uri):
+        with pytest.raises(DnmError, match="holds a credential") as raised:
+            pipeline.fit(table, out)
+        assert "hunter2" not in str(raised.value)
+
+
+def test_a_run_of_format_1_opens_whole(spark, tmp_path):
+    run, table = Run(FORMAT_1), FORMAT_1.with_name("format1_table.csv")
+    stored = pd.read_parquet(FORMAT_1 / "assignments")
+    assert run.metrics == json.loads((FORMAT_1 / "metrics.json").read_text())
+    pipeline.assign(FORMAT_1, table, tmp_path / "new")
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "new")[list(stored)], stored, rtol=1e-3
+    )
+    shutil.copytree(FORMAT_1, tmp_path / "run")
+    assert "codes taken as missing" in pipeline.report(tmp_path / "run").read_text()
+    assert pipeline.lookup(FORMAT_1, table, "kind", tmp_path / "kinds")["rows"] == 90
+
+
+def test_mlflow_gets_settings_curve_and_model_and_no_secret(spark, blobs, tmp_path, monkeypatch):
+    for name in "MLFLOW_DISABLE_TELEMETRY", "MLFLOW_ALLOW_FILE_STORE":
+        monkeypatch.setenv(name, "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    mlflow = pytest.importorskip("mlflow")
+    spark.conf.set("fs.s3a.secret.key", "hunter2")
+    settings = {"map": "6x5", "max_epochs": 4}
+    metrics = pipeline.fit(blobs, tmp_path / "run", settings, Options(mlflow=True))
+    spark.conf.unset("fs.s3a.secret.key")
+    logged, client = mlflow.last_active_run(), mlflow.MlflowClient()
+    assert (logged.data.params["map"], logged.data.metrics["rows"]) == ("[6, 5]", 1200)
+    curve = client.get_metric_history(logged.info.run_id, "validation_loss")
+    assert [point.value for point in curve] == metrics["validation_losses"]
+    copy = Run(Path(client.download_artifacts(logged.info.run_id, "")))
+    np.testing.assert_array_equal(copy.model.codebook, Run(tmp_path / "run").model.codebook)
+    assert not any(b"hunter2" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
