@@ -45,8 +45,8 @@ def _against_kmeans(spark: SparkSession, few: Path, folder: Path) -> None:
     _train(spark, few, plan)  # both get a warm JVM and warm workers
     solver = min(("row", "block"), key=lambda solver: timed(lambda: kmeans(few, solver), 99, 2)[0])
     ours, theirs = (
-        timed(lambda: _train(spark, folder, plan))[0],
-        timed(lambda: kmeans(folder, solver))[0],
+        timed(lambda: _train(spark, folder, plan), 150, 2)[0],
+        timed(lambda: kmeans(folder, solver), 150, 2)[0],
     )
     row("dnm-spark, 30x30", ours, "")
     row(f"MLlib KMeans, k = 900, {solver} solver", theirs, theirs / ours)

@@ -1,5 +1,6 @@
 """The autoencoder on Spark: two ranks against one, and encoding against a plain copy."""
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -12,11 +13,11 @@ from dnm_spark.model import Model
 from dnm_spark.progress import following
 from dnm_spark.settings import Settings
 from dnm_spark.spark.encode import encode
-from dnm_spark.spark.prepare import learn_preparation
+from dnm_spark.spark.prepare import chosen, learn_preparation
 from dnm_spark.spark.session import own_session, spark_work
+from dnm_spark.spark.table import ParquetTable
 from dnm_spark.spark.train_autoencoder import train_autoencoder
-from dnm_spark.tables.columns import choose
-from dnm_spark.tables.files import open_table
+from dnm_spark.spark.writing import write
 
 ROWS, FEATURES, EPOCHS = 4_000_000, 32, 30
 
@@ -24,20 +25,15 @@ ROWS, FEATURES, EPOCHS = 4_000_000, 32, 30
 def run() -> None:
     with tempfile.TemporaryDirectory() as scratch, own_session(None, None) as spark, spark_work():
         folder = inputs.write_jittered(Path(scratch, "rows"), ROWS, FEATURES, as_array=False)
-        source = open_table(spark, str(folder))
-        selection = source.select(choose(source.numeric, Settings()))
-        selection, preparation = learn_preparation(source, selection, Settings())
+        source = ParquetTable.written(spark, folder)
+        selection, preparation = learn_preparation(source, *chosen(source, Settings()), Settings())
         network = _two_against_one(selection, preparation, Path(scratch, "log"))
 
         row = table(f"{ROWS:,} x {FEATURES}", "Encode", "Spark's read and write", "Ratio")
-        frames = (
-            encode(selection, Model(Settings(), preparation, {}, network)),
-            spark.read.parquet(str(folder)),
-        )
-        ours, plain = (
-            timed(lambda frame=frame: frame.write.parquet(f"{scratch}/out", "overwrite"), 99, 2)[0]
-            for frame in frames
-        )
+        latent = encode(selection, Model(Settings(), preparation, {}, network))
+        ours, _ = timed(lambda: write(latent, Path(scratch, "latent")), 99, 2)
+        rows = spark.read.parquet(str(folder))
+        plain, _ = timed(lambda: rows.write.parquet(f"{scratch}/out", "overwrite"), 99, 2)
         row(ours, plain, ours / plain)
 
 
@@ -64,11 +60,13 @@ def _two_against_one(selection, preparation, log: Path):
             early_stopping=False,
             neighbour_weight=0,
         )
-        ends: list[float] = []
-        with following(log, lambda _: ends.append(time.perf_counter())):
+        heard: dict[int, float] = {}  # when an epoch ended
+        with following(log, lambda line: heard.update({int(line.split()[0]): time.perf_counter()})):
             whole, trained = timed(
                 lambda: train_autoencoder(selection, preparation, settings, log), 0
             )
+        shutil.rmtree(log)
+        first = min(heard)
         network = trained.network
         loss = float(np.mean((network.decode(network.encode(unseen)) - unseen) ** 2))
         row(
@@ -76,7 +74,7 @@ def _two_against_one(selection, preparation, log: Path):
             epochs,
             str(rate),
             f"{loss:.4f}",
-            (ends[-1] - ends[0]) * epochs / (epochs - 1),
+            (heard[epochs] - heard[first]) * epochs / max(epochs - first, 1),
             whole,
         )
         return loss, network
