@@ -78,6 +78,14 @@ def wait_until(condition, seconds=180):
     return found
 
 
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * (process.is_running() and process.status() != "zombie")
+    return found
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -9,7 +9,6 @@ import sys
 import threading
 import urllib.error
 import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,7 @@ from dnm_spark.pipeline import Options
 from dnm_spark.spark.barrier import store
 from dnm_spark.stages import Stages
 from tests.conftest import FORMAT_1
-from tests.sessions import wait_until
+from tests.sessions import alive, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Horovod builds only on Linux")
 
@@ -33,14 +32,6 @@ PLAIN = {"autoencoder": "none", "map": "6x5"}
 
 def checkpoint(run, name):
     return next(run.glob(f".dnm-resume/checkpoints/*/{name}"), None)
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            found += [process] * (process.is_running() and process.status() != "zombie")
-    return found
 
 
 def test_the_same_command_resumes_after_a_kill_in_any_stage(rng, tmp_path):

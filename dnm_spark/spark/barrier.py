@@ -68,7 +68,7 @@ def _barrier_begins(spark: SparkSession, workers: int) -> bool:
     def attempt() -> None:
         spark.addTag(tag)  # of this thread alone
         tasks = spark.range(workers, numPartitions=workers)
-        tasks.mapInArrow(iter, tasks.schema, barrier=True).collect()
+        tasks.mapInArrow(lambda batches: batches, tasks.schema, barrier=True).collect()
 
     with ThreadPoolExecutor(1) as pool, suppress(TimeoutError, *SPARK_ERRORS):
         try:

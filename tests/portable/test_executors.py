@@ -16,13 +16,13 @@ from dnm_spark.spark.barrier import check_slots
 from dnm_spark.spark.encode import Latent
 from dnm_spark.spark.map_source import SparkSource
 from dnm_spark.tables.arrays import as_lists
-from tests.sessions import wait_until
+from tests.sessions import alive, wait_until
 
 
 def test_more_ranks_than_slots_fail_with_the_remedy(spark, monkeypatch):
     check_slots(spark, 2)
     monkeypatch.setattr("dnm_spark.spark.barrier._START_SECONDS", 2)
-    with pytest.raises(DnmError, match=r"3 (workers|tasks) .* at once.*--workers"):
+    with pytest.raises(DnmError, match=r"3 (workers must run|tasks) at once.*--workers"):
         check_slots(spark, 3)
 
 
@@ -31,7 +31,7 @@ def test_an_executor_killed_in_an_epoch_changes_no_bit(request, spark, rng, tmp_
         pytest.skip("only local-cluster has an executor to lose")
     X, plan = rng.random((200_000, 3), np.float32), Plan((300, 300), sigma=[4, 2, 1])
     pq.write_table(pa.table({"latent": as_lists(X)}), tmp_path / "0.parquet")
-    family = psutil.Process().children(recursive=True)
+    family = alive(psutil.Process().children(recursive=True))
     victim = next(p for p in family if any("ExecutorBackend" in word for word in p.cmdline()))
     tracker = spark.sparkContext.statusTracker()
 
@@ -44,5 +44,5 @@ def test_an_executor_killed_in_an_epoch_changes_no_bit(request, spark, rng, tmp_
     source = SparkSource(Latent(spark, tmp_path, 3), "euclidean", tasks=8)
     codebook = train(source, plan, 1, lambda now, _: now.done == 1 and killer.start())
     killer.join()
-    assert not victim.is_running()
+    assert not alive([victim])
     np.testing.assert_array_equal(codebook, SOM(plan.shape, sigma=plan.sigma).fit(X).codebook_)
