@@ -4,14 +4,15 @@ import importlib.util
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dnm_spark import paths
 from dnm_spark.errors import DnmError
@@ -20,10 +21,10 @@ from dnm_spark.formats.files import Files
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.formats.parts import common_schema, conformed, portable, without_null_types
 from dnm_spark.formats.registry import PARQUET
+from dnm_spark.model import Model
 from dnm_spark.settings import Settings
 from dnm_spark.tables.arrays import as_matrix, width_of
-from dnm_spark.tables.columns import Finder
-from dnm_spark.tables.names import POSITION
+from dnm_spark.tables.joining import beside, findings, in_order_of
 
 MAX_BYTES = 8 << 30  # of the results, and of the table
 
@@ -47,9 +48,8 @@ def export(
         importlib.util.find_spec(library)
     ):
         raise DnmError(f"Writing {kind} files needs `pip install {library}`.")
-    files = (
-        None if table is None else Files.at(paths.located(table), Settings().changed(reading or {}))
-    )
+    model = Model.load(folder / "model") if (folder / "model").exists() else None
+    files = None if table is None else _files(paths.located(table), reading or {}, model)
     if files and str(paths.absolute(target)) in map(str, files.paths):
         raise DnmError(f"{out} is the table itself; export to a copy.")
     if target.exists() and not overwrite:
@@ -59,14 +59,23 @@ def export(
 
     own = next((folder / n for n in ("assignments", "rows") if (folder / n).exists()), folder)
     rows = _whole(_every(ParquetFiles.written(own)))
+    join = partial(
+        in_order_of, by_position=None if model is None else not model.preparation.choice.id
+    )
     if files and kind == "h5ad":
-        return _into_anndata(rows, folder, files.paths[0], target)
+        return _into_anndata(rows, join, folder, files.paths[0], target)
     if files:
         source = _read(files)
-        rows = _beside(source, rows.take(_order(rows, source, len(source))))
+        rows = beside(source, join(source, rows))
     with paths.creating(target) as file:
         output.WRITERS[kind](rows, file)
     return len(rows)
+
+
+def _files(table: Path, reading: Mapping[str, Any], model: Model | None) -> Files:
+    files = Files.at(table, Settings().changed(reading))
+    same = model.reading(files.form.name) if model else {}
+    return replace(files, settings=Settings().changed(same | dict(reading)))
 
 
 def _every(files: ParquetFiles) -> Iterable[pa.Table]:
@@ -96,43 +105,7 @@ def _whole(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables(conformed(table, schema) for table in held)
 
 
-def _order(results: pa.Table, table: pa.Table, n_rows: int) -> pa.Array:
-    """For each row of `table`, its row of `results`, whose first column is the id."""
-    name, ids, finder = results.column_names[0], results[0], Finder(table.column_names)
-    own = next(filter(finder.has, (name, name.removeprefix("input_"))), None)
-    if name == POSITION and len(results) != n_rows and not own:
-        raise DnmError(
-            f"The table has {n_rows:,} rows and the results {len(results):,}; without an id "
-            "column they can only be joined by position."
-        )
-    by_position = name == POSITION and np.array_equal(np.sort(ids), np.arange(n_rows))
-    keys = pa.chunked_array([np.arange(n_rows)]) if by_position else table[finder.find(own or name)]
-    if keys.type != ids.type:
-        keys, ids = keys.cast(pa.string()), ids.cast(pa.string())
-    if keys.equals(ids):  # which holds for ids that repeat, too
-        return pa.array(np.arange(n_rows))
-    if len(ids.unique()) < len(ids):
-        raise DnmError(f"'{name}' repeats, and the table's rows are not the results' in order.")
-    order = pc.index_in(keys, ids.combine_chunks()).combine_chunks()
-    if lost := len(ids) - len(order.drop_null().unique()):
-        raise DnmError(f"{lost:,} of the results' '{name}' values are not in the table.")
-    return order
-
-
-def _beside(table: pa.Table, results: pa.Table) -> pa.Table:
-    """The table keeps its names; a result that would take one gets the prefix dnm_."""
-    taken, first = (
-        {name.casefold() for name in table.column_names},
-        results.column_names.index("neuron"),
-    )
-    for name, column in list(zip(results.column_names, results.columns, strict=True))[first:]:
-        while name.casefold() in taken:
-            name = f"dnm_{name}"
-        table = table.append_column(name, column)
-    return table
-
-
-def _into_anndata(rows: pa.Table, folder: Path, source: Path, target: Path) -> int:
+def _into_anndata(rows: pa.Table, join: Callable, folder: Path, source: Path, target: Path) -> int:
     """Only `obs` and `obsm` of the copy are touched, so the matrix is never loaded."""
     from dnm_spark.formats import h5ad
 
@@ -140,13 +113,13 @@ def _into_anndata(rows: pa.Table, folder: Path, source: Path, target: Path) -> i
         with source.open("rb") as old, (copy := Path(scratch, "copy.h5ad")).open("wb") as new:
             shutil.copyfileobj(old, new)
         with h5ad.annotating(copy) as (about, obs, obsm):
-            own = rows.take(_order(rows, about, len(about)))
-            for name in own.column_names[own.column_names.index("neuron") :]:
-                obs[f"dnm_{name}"] = _for_obs(name, own[name].to_pandas())
+            own = join(about, rows)
+            for name, column in findings(own).items():
+                obs[f"dnm_{name}"] = _for_obs(name, column.to_pandas())
             obsm["X_dnm"] = np.column_stack([own["map_col"], own["map_row"]]).astype(np.float32)
             if (folder / "latent").exists():
                 latent = _whole(_every(ParquetFiles.written(folder / "latent")))
-                vectors = latent["latent"].take(_order(latent, about, len(about))).combine_chunks()
+                vectors = join(about, latent)["latent"].combine_chunks()
                 obsm["X_dnm_latent"] = as_matrix(
                     vectors, "latent", width_of("latent", [vectors]) or 1
                 )

@@ -76,6 +76,11 @@ def _cmake(arguments: list[str]) -> int:
         # GCC 14 refuses the assignment to a const member.
         header = source / "third_party/flatbuffers/include/flatbuffers/stl_emulation.h"
         header.write_text(header.read_text().replace("const size_type count_", "size_type count_"))
+        # A process set forgets the interface, and listens wherever the host's name leads.
+        context = source / "horovod/common/gloo/gloo_context.cc"
+        before, mark, after = context.read_text().partition("::InitializeForProcessSet(")
+        after = after.replace("= gloo_iface_;", "= global_context.gloo_iface_;")
+        context.write_text(before + mark + after)
         arguments = [
             *arguments,
             "--fresh",

@@ -49,10 +49,9 @@ class Job:
     def source(self, table: Input, reading: Mapping[str, Any], like: Model | None = None) -> Source:
         """A table in the format that the model `like` was trained on is also read as that was."""
         source = find_source(self.spark, table, reading, self.scratch())
-        if like and like.records["prepare"].get("format") == source.format:
-            own = {name: x for name, x in like.settings.reading.items() if x and name != "format"}
-            if own.keys() - reading.keys():
-                return find_source(self.spark, table, own | dict(reading), self.scratch())
+        same = like.reading(source.format) if like else {}
+        if same.keys() - reading.keys():
+            return find_source(self.spark, table, same | dict(reading), self.scratch())
         return source
 
     def table(self, table: Input, reading: Mapping[str, Any], like: Model | None = None) -> Table:

@@ -54,6 +54,11 @@ class Model:
         """Roughly."""
         return 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
 
+    def reading(self, format_name: str) -> dict[str, Any]:
+        """The settings that read a table of that format as the training table was read."""
+        same = self.records["prepare"].get("format") == format_name
+        return {n: x for n, x in self.settings.reading.items() if same and x and n != "format"}
+
     def with_record(self, stage: str, facts: dict[str, Any]) -> "Model":
         return replace(self, records=self.records | {stage: {"seconds": {}} | facts})
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -39,6 +40,10 @@ def _listed_or_none(value: Any) -> Any:
     return [] if value == "none" else listed(value)
 
 
+def _lower_unless_a_class(name: str) -> str:
+    return name if "." in name else name.lower()
+
+
 def _sides(value: Any) -> Any:
     if isinstance(value, str):
         if not re.fullmatch(r"\s*\d+(\s*[xX\u00d7]\s*\d+)+\s*", value):
@@ -65,7 +70,7 @@ class _Group(BaseModel):
 
 
 class ReadSettings(_Group):
-    format: str | None = _setting(
+    format: Annotated[str, AfterValidator(_lower_unless_a_class)] | None = _setting(
         None,
         "How to read INPUT: a format of ours, such as fits or csv, or a Spark data source. "
         "Default: by the files' names.",

@@ -76,6 +76,17 @@ def test_a_table_that_lacks_rows_of_the_results_is_refused(survey, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["part.parquet"]
 
 
+def test_a_column_called_row_id_is_not_taken_for_the_position(rng, tmp_path):
+    table = pd.DataFrame({"row_id": rng.permutation(40), "x": np.arange(40) / 7})
+    table.to_parquet(path := tmp_path / "in.parquet")
+    pipeline.fit(path, tmp_path / "run", PLAIN)
+    pipeline.export(tmp_path / "run", tmp_path / "out.csv", path)
+    expected = Run(tmp_path / "run").assign(table).neuron
+    np.testing.assert_array_equal(pd.read_csv(tmp_path / "out.csv").neuron, expected)
+    with pytest.raises(DnmError, match="could be the table's column, or a row's position"):
+        pipeline.export(tmp_path / "run" / "assignments", tmp_path / "other.csv", path)
+
+
 def test_sparse_counts_from_anndata_and_back(rng, tmp_path):
     kind, genes = np.arange(300) % 3, pd.DataFrame(index=[f"g{i}" for i in range(60)])
     rates = np.where(np.arange(60) // 20 == kind[:, None], 3, 0.1) * rng.uniform(1, 9, (300, 1))

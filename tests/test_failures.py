@@ -22,7 +22,7 @@ from dnm_spark.pipeline import Options
 from dnm_spark.spark.barrier import store
 from dnm_spark.stages import Stages
 from tests.conftest import FORMAT_1
-from tests.sessions import alive, wait_until
+from tests.sessions import alive, free_port, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Horovod builds only on Linux")
 
@@ -190,3 +190,17 @@ def test_mlflow_gets_settings_curve_and_model_and_no_secret(spark, blobs, tmp_pa
     copy = Run(Path(client.download_artifacts(logged.info.run_id, "")))
     np.testing.assert_array_equal(copy.model.codebook, Run(tmp_path / "run").model.codebook)
     assert not any(b"hunter2" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
+
+
+def test_a_connect_server_that_is_not_there_is_named_without_its_token(blobs, tmp_path):
+    remote = f"sc://127.0.0.1:{free_port()}/;token=hunter2"
+    with pytest.raises(DnmError, match=r"Cannot connect to sc://127\S+;\*\*\* .*refused"):
+        pipeline.fit(blobs, tmp_path, options=Options(remote=remote))
+
+
+def test_cuda_without_a_card_fails_before_any_stage(spark, blobs, tmp_path):
+    if shutil.which("nvidia-smi"):
+        pytest.skip("this machine may have a card")
+    with pytest.raises(DnmError, match="Device cuda cannot be used"):
+        pipeline.fit(blobs, tmp_path / "run", options=Options(device="cuda"))
+    assert not (tmp_path / "run").exists()

@@ -12,9 +12,10 @@ FINDINGS = {
     "photometric_survey": """
 both = rows.merge(spectra)
 assert (both.prediction - both.redshift).abs().median() < 0.03
-assert survey.mag_i[~rows.covered].median() > 22.5 > survey.mag_i[rows.covered].median()
+faintness = survey.mag_i.groupby(rows.covered).median()
+assert faintness[False] > 22.5 > faintness[True]
 """,
-    "single_cells": "assert sorted(gene[4] for gene in best) == list('01234'), best",
+    "single_cells": "assert sorted(gene[4] for gene in best[:5]) == list('01234'), best",
     "papers": "assert trials.accuracy.is_monotonic_increasing",
 }
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.cluster import hierarchy
 from sklearn.neighbors import NearestNeighbors
 
+from dnm_spark.analysis.starbursts import walk_ends
 from dnm_spark.errors import DnmError
 
 PROMINENCE = 4  # in standard errors of a log density
@@ -44,9 +45,7 @@ def _peaks(distances: np.ndarray, near: np.ndarray, weights: np.ndarray, fewest:
 
     # From here on a row is known by its rank, so the taller of two has the higher number.
     height, own, links = height[order], np.arange(n_rows), rank[near[order, : max(k // 2, 2)]]
-    peak = np.maximum(own, links.max(axis=1))
-    while not np.array_equal(further := peak[peak], peak):
-        peak = further
+    peak = walk_ends(np.maximum(own, links.max(axis=1)))
     ends = np.stack([own.repeat(links.shape[1]), links.ravel()], axis=1)
     ends = ends[peak[ends[:, 0]] != peak[ends[:, 1]]]
     ends = ends[np.argsort(-ends.min(axis=1), kind="stable")]

@@ -23,9 +23,14 @@ def centroids(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
         there, here = height[neighbour], height[downhill]
         lower = (there < here) | ((there == here) & (neighbour < downhill))
         downhill = np.where((neighbour >= 0) & lower, neighbour, downhill)
-    while not np.array_equal(further := downhill[downhill], downhill):
-        downhill = further
-    return downhill
+    return walk_ends(downhill)
+
+
+def walk_ends(steps: np.ndarray) -> np.ndarray:
+    """Where each walk stops, given the next step from every place."""
+    while not np.array_equal(further := steps[steps], steps):
+        steps = further
+    return steps
 
 
 def basins(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shutil
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 from py4j.protocol import Py4JError, Py4JNetworkError
@@ -85,8 +87,11 @@ def session() -> SparkSession:
 
 def _connected(builder: SparkSession.Builder, remote: str) -> SparkSession:
     try:
+        if (server := urlsplit(remote)).hostname:  # the client would try for ten minutes
+            with suppress(TimeoutError, socket.gaierror):  # a proxy may yet get there
+                socket.create_connection((server.hostname, server.port or 15002), 3).close()
         return builder.remote(remote).getOrCreate()
-    except (ImportError, *SPARK_ERRORS) as error:
+    except (ImportError, ConnectionError, *SPARK_ERRORS) as error:
         raise DnmError(f"Cannot connect to {remote}: {str(error)[:300]}") from None
 
 

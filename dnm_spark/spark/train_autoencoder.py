@@ -1,5 +1,6 @@
 """Deal the table's rows out to Horovod ranks, and bring back the trained network."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -62,8 +63,10 @@ def train_autoencoder(
         except SPARK_ERRORS as error:
             if explanation(error) or "cancelled" in str(error):
                 raise
-            lines = [line for line in str(error).splitlines() if "Error" in line or "Exce" in line]
-            cause = (lines[-1] if "Traceback" in str(error) else str(error).strip())[:300]
+            causes = re.findall(
+                r"\w+(?:Error|Exception): (?!An error|Exception|Job)(.*)", str(error)
+            )
+            cause = (causes or [str(error)])[-1][:300]
             say("A rank failed.")
     raise Unwell(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
 

@@ -12,6 +12,7 @@ from dnm_spark import SOM, Run
 from dnm_spark.errors import DnmError
 from dnm_spark.ml import Autoencoder, DeepNeuralMap, DeepNeuralMapModel, SelfOrganizingMap
 from dnm_spark.placing import PLACE
+from dnm_spark.spark.session import SPARK_ERRORS
 from tests.conftest import FORMAT_1
 
 
@@ -23,7 +24,8 @@ def rows(blobs):
 
 @pytest.fixture(scope="module")
 def frame(spark, rows):
-    return spark.createDataFrame(rows).repartition(3)
+    schema = "key long, a float, b float, c float, `d.e` double, kind string"
+    return spark.createDataFrame(rows, schema).repartition(3)
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +99,7 @@ def test_a_pipeline_between_mllib_stages_saves_and_loads(frame, tmp_path):
 
 def test_saving_again_must_be_asked_for(model, tmp_path):
     model.save(str(tmp_path / "model"))
-    with pytest.raises(PySparkException, match="already exists"):
+    with pytest.raises(SPARK_ERRORS, match="already exists"):
         model.save(str(tmp_path / "model"))
     model.copy({model.outputPrefix: "som_"}).write().overwrite().save(str(tmp_path / "model"))
     assert DeepNeuralMapModel.load(str(tmp_path / "model")).getOutputPrefix() == "som_"
