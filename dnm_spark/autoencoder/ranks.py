@@ -1,5 +1,7 @@
 """Loading TensorFlow into a task, and the sums that ranks exchange through Horovod."""
 
+import ctypes
+import gc
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -66,7 +68,12 @@ def train_rank(
         random = np.random.default_rng([settings.seed, ranks.rank])
         shard = Shard(blocks, sum(used) + 1, expected_rows, Path(folder), random)
         with threadpool_limits(threads):
-            return Training(shard, used, settings, ranks).run(on_epoch, state)
+            trained = Training(shard, used, settings, ranks).run(on_epoch, state)
+    # The process goes on to hold a map, and glibc would keep what the compiler has freed.
+    gc.collect()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return trained
 
 
 @contextmanager

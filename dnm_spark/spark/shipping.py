@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,7 +52,6 @@ def _ship(spark: SparkSession, value: T, n_bytes: int) -> tuple[Callable[[], T],
     return partial(_from_artifact, path.name), lambda: None  # it goes with the session
 
 
-@lru_cache(1)
 def _from_artifact(name: str) -> Any:
     from pyspark import SparkFiles
 
