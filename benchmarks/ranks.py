@@ -14,9 +14,10 @@ from dnm_spark.progress import following
 from dnm_spark.settings import Settings
 from dnm_spark.spark.encode import encode
 from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.session import own_session, spark_work
+from dnm_spark.spark.session import own_session
 from dnm_spark.spark.table import ParquetTable
 from dnm_spark.spark.train_autoencoder import train_autoencoder
+from dnm_spark.spark.work import spark_work
 from dnm_spark.spark.writing import write
 
 ROWS, FEATURES, EPOCHS = 4_000_000, 32, 30

@@ -1,6 +1,7 @@
 """The `dnm` command. Each subcommand imports what it needs, so that --help is quick."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -105,6 +106,8 @@ def demo(out: str | Path | None, **given: Any) -> None:
     from dnm_spark import pipeline
     from dnm_spark.demo import SETTINGS, digits
 
+    # On a job this short, the JVM's optimising compiler costs more than it saves.
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
     options, number = _split(given)[1], 1
     while out is None:
         free = Path("dnm-demo" if number == 1 else f"dnm-demo-{number}")

@@ -16,9 +16,11 @@ from dnm_spark.progress import Reporter
 from dnm_spark.runfolder import Work, staged
 from dnm_spark.som.devices import Device
 from dnm_spark.spark.inputs import Input, check_exists, find_source
-from dnm_spark.spark.session import is_one_machine, own_session, spark_work, usual_tasks
+from dnm_spark.spark.session import own_session
 from dnm_spark.spark.sources import Source
 from dnm_spark.spark.table import Table
+from dnm_spark.spark.tasks import is_one_machine, usual_tasks
+from dnm_spark.spark.work import spark_work
 from dnm_spark.spark.writing import for_each
 
 

@@ -37,8 +37,6 @@ def staged(
 
     `parts` are patterns for names directly inside `folder`.
     """
-    if folder.is_file():
-        raise DnmError(f"{folder} is a file, and the output must be a folder.")
     top = paths.absolute(folder) / (_RESUME if resumable else _WORK)
     work = Work(top / "new", top / "scratch", top / "checkpoints")
     with ExitStack() as stack:
@@ -46,9 +44,14 @@ def staged(
             stack.callback(_remove_empty, [p for p in (folder, *folder.parents) if not p.exists()])
         stack.enter_context(_naming_a_full_disk(folder))
         try:
+            if folder.is_file():
+                raise DnmError(f"{folder} is a file, and the output must be a folder.")
             still_ours = stack.enter_context(lease(folder))
-        except OSError as error:
-            raise Unwell(f"Cannot write to {folder}: {error.strerror or error}.") from None
+        except DnmError:
+            raise
+        except Exception as error:  # each storage driver has its own for missing credentials
+            cause = getattr(error, "strerror", None) or error
+            raise Unwell(f"Cannot write to {folder}: {cause}.") from None
         for unfinished in folder / _WORK, folder / _RESUME:
             _publish(unfinished, folder)
         _check(folder, parts, overwrite)

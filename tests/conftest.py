@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import hypothesis
@@ -5,13 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dnm_spark.spark.session import spark_work
+from dnm_spark.spark.work import spark_work
 from tests import sessions
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
 )
 hypothesis.settings.load_profile("seeded")
+
+# On jobs this short, the JVM's optimising compiler costs more than it saves.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 REAL_TABLES = Path(__file__).resolve().parents[2] / "shared" / "data"
 FORMAT_1 = Path(__file__).resolve().parent / "fixtures" / "format1"

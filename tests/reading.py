@@ -10,7 +10,7 @@ from dnm_spark.settings import Settings
 from dnm_spark.spark.arrow import PACKED, gathered, pack
 from dnm_spark.spark.inputs import find_source
 from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.session import spark_work
+from dnm_spark.spark.work import spark_work
 
 
 def read(spark, path, **settings):

@@ -15,6 +15,7 @@ import pyspark
 from dnm_spark.spark.session import own_session
 
 MODES = "local", "local-cluster", "connect"
+LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 SPARK_HOME = Path(pyspark.__file__).parent
 
 
@@ -84,6 +85,14 @@ def alive(processes):
         with suppress(psutil.NoSuchProcess):
             found += [process] * (process.is_running() and process.status() != "zombie")
     return found
+
+
+def listening(parent):
+    """The address of each socket on which it, or any process below it, listens."""
+    with suppress(psutil.NoSuchProcess):
+        for process in [parent, *parent.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                yield from (s.laddr.ip for s in process.net_connections() if s.status == "LISTEN")
 
 
 def free_port():

@@ -6,12 +6,15 @@ import re
 import runpy
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 from dnm_spark.settings import Settings, read_config
+from tests.sessions import LOOPBACK, listening
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -71,11 +74,18 @@ def test_the_whole_job_under_spark_submit(folder):
     (folder / "job.toml").write_text('id = "object id"\nmap = "5x5"\nmax-epochs = 3\nworkers = 2')
     submit = ["spark-submit", "--master", "local[2]", "--properties-file", "conf/spark.conf"]
     flags = ["--config", folder / "job.toml", "--map", "6x9", "--out", folder / "run"]
-    result = call(
-        *submit, "jobs/fit.py", folder / "in.parquet", *flags, cwd=ROOT, SPARK_LOCAL_IP="127.0.0.1"
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert not re.search("INFO|WARN |log4j|tensorflow", result.stdout + result.stderr)
+    command = [BIN / submit[0], *submit[1:], "jobs/fit.py", folder / "in.parquet", *flags]
+    env = {name: x for name, x in os.environ.items() if name != "SPARK_LOCAL_IP"}
+    env["PATH"], addresses = f"{BIN}{os.pathsep}{env['PATH']}", set()
+    with open(folder / "log", "w") as log:
+        job = psutil.Popen(command, cwd=ROOT, env=env, stdout=log, stderr=log)
+        while job.poll() is None:
+            addresses |= set(listening(job))
+            time.sleep(0.5)
+    assert job.returncode == 0, (folder / "log").read_text()
+    assert not re.search("INFO|WARN |log4j|tensorflow", (folder / "log").read_text())
+    assert addresses
+    assert addresses <= LOOPBACK
     metrics = json.loads((folder / "run" / "metrics.json").read_text())
     assert (metrics["workers"], metrics["horovod"], metrics["map"]) == (2, True, [6, 9])
     assert len(metrics["validation_losses"]) == 3

@@ -22,7 +22,7 @@ from dnm_spark.pipeline import Options
 from dnm_spark.spark.barrier import store
 from dnm_spark.stages import Stages
 from tests.conftest import FORMAT_1
-from tests.sessions import alive, free_port, wait_until
+from tests.sessions import LOOPBACK, alive, free_port, listening, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Horovod builds only on Linux")
 
@@ -91,14 +91,12 @@ def test_old_stages_are_never_mixed_with_a_changed_job(spark, blobs, tmp_path, c
 
 def test_training_goes_on_from_its_checkpoint_when_a_rank_is_killed(spark, rng, tmp_path, capfd):
     pd.DataFrame(rng.random((30_000, 3)), columns=list("abc")).to_parquet(tmp_path / "in.parquet")
-    listening = []
+    addresses = []
 
     def kill_a_rank():
         wait_until(lambda: checkpoint(tmp_path / "run", "autoencoder.npz"))
         family = psutil.Process().children(recursive=True)
-        for process in alive(family):
-            sockets = process.net_connections()
-            listening.extend(s.laddr.ip for s in sockets if s.status == "LISTEN")
+        addresses.extend(listening(psutil.Process()))
         workers = [p for p in alive(family) if "python" in p.name() and not p.children()]
         max(workers, key=lambda process: len(process.net_connections())).kill()
 
@@ -110,8 +108,8 @@ def test_training_goes_on_from_its_checkpoint_when_a_rank_is_killed(spark, rng, 
     assert len(metrics["validation_losses"]) == 80
     assert metrics["unexplained_variance"] < 0.01
     # Spark, the store and Gloo were all up.
-    assert len(listening) > 3
-    assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert len(addresses) > 3
+    assert set(addresses) <= LOOPBACK
 
 
 def test_the_ranks_store_answers_only_to_its_secret():

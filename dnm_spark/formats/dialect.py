@@ -22,8 +22,8 @@ _NUMBER = re.compile(r"[+\-\u2212]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|inf(ini
 #: Numbers as a spreadsheet shows them. They make a column numeric, and are then refused by name.
 _DRESSED = re.compile(r"[-+(\u2212$€£'<>]*\d[\d.,'\s]*\s?[%)$€£]?|-?\d+[.,]\d+ ?[a-zA-Zµ°]{1,5}")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-#: A float could not hold the long ones exactly.
-_WHOLE, _PADDED = re.compile(r"-?\d+|-?\d{16,}\.0*"), re.compile(r"0\d+")
+LONG_WHOLE = r"-?\d{16,}(\.0*)?"  # which a float cannot hold exactly
+_WHOLE, _PADDED = re.compile(rf"-?\d+|{LONG_WHOLE}"), re.compile(r"0\d+")
 
 
 class Kind(Enum):
@@ -121,6 +121,8 @@ def _kind(cells: list[str]) -> Kind:
         return Kind.EMPTY
     if all(map(_WHOLE.fullmatch, cells)):
         return Kind.PADDED if any(map(_PADDED.fullmatch, cells)) else Kind.WHOLE
+    if 2 * sum(bool(re.fullmatch(LONG_WHOLE, cell)) for cell in cells) > len(cells):
+        return Kind.WHOLE  # ids, though a spreadsheet has spoiled some
     # A column with a few stray words is still numeric, so that they are refused and not hidden.
     numbers = sum(_is_number(cell) or _is_dressed(cell) for cell in cells)
     return Kind.REAL if 2 * numbers >= len(cells) else Kind.TEXT

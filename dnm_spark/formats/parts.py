@@ -82,7 +82,14 @@ def rewrite(path: Path, schema: pa.Schema) -> None:
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     own = dict(zip(table.column_names, table.columns, strict=True))
-    columns = [own.get(f.name, pa.nulls(len(table))).cast(f.type, safe=False) for f in schema]
+    columns = []
+    for field in schema:
+        try:
+            columns.append(own.get(field.name, pa.nulls(len(table))).cast(field.type))
+        except pa.ArrowInvalid:
+            raise DnmError(
+                f"Column '{field.name}' has reals, and whole numbers that no real holds exactly."
+            ) from None
     return pa.table(columns, schema=schema)
 
 

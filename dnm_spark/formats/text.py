@@ -5,30 +5,27 @@ Spark's own CSV reader turns a bad cell into a null or its column into text, bot
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.dialect import (
     HEAD_BYTES,
     HEAD_LINES,
-    MISSING,
     MISSING_SPELLINGS,
     Dialect,
     Kind,
     sniff,
 )
 from dnm_spark.formats.request import Request
+from dnm_spark.formats.spellings import exact, typed
 from dnm_spark.formats.streams import opened
 from dnm_spark.tables.columns import Finder
 
 _FEWEST_HEAD_LINES = 20
-_LONG_WHOLE = pa.decimal128(38)
 
 
 def read(path: Path, request: Request) -> Iterator[pa.Table]:
@@ -61,18 +58,17 @@ def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
     kinds |= dict.fromkeys(text, Kind.TEXT)
     if dialect.separator == " ":
         block = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]+", b" ", block))
+    _check_quotes(block, dialect)
     table = _parse(block, dialect, kinds)
     # Among reals alone, such a line may be a row whose every value is missing.
-    if all(column.null_count for column in table) and set(dialect.kinds.values()) - {
-        Kind.REAL,
-        Kind.EMPTY,
-    }:
+    only_reals = set(dialect.kinds.values()) <= {Kind.REAL, Kind.EMPTY}
+    if not only_reals and all(column.null_count for column in table):
         blank = rb'(?m)^[ "' + re.escape(dialect.separator.encode()) + rb"]*\r?$"
         table = _parse(re.sub(blank, b"", block), dialect, kinds)
     last = table.column_names[-1]
     if last.startswith("Unnamed: ") and table[last].type == pa.null():  # a separator ends each line
         table = table.drop_columns(last)
-    return pa.table({n: _exact(table[n]) if n in text else table[n] for n in table.column_names})
+    return pa.table({n: exact(table[n]) if n in text else table[n] for n in table.column_names})
 
 
 def _head(file: IO[bytes]) -> list[bytes]:
@@ -101,6 +97,20 @@ def _blocks(file: IO[bytes], past: int | None, size: int) -> Iterator[bytes]:
             return
 
 
+def _check_quotes(block: bytes, dialect: Dialect) -> None:
+    """A quote left open would take the rows below it for one cell's text."""
+    if b'"' not in block or block.count(b'"') % 2 == 0:
+        return
+    mark = re.escape(dialect.separator.encode())
+    quoted = re.finditer(
+        rb"(?m)(?:^|" + mark + rb')"((?:[^"]|"")*+)("(?=\s|' + mark + rb"|\Z))?", block
+    )
+    for cell in quoted:
+        if not cell[2] and b"\n" in cell[1].rstrip():
+            start = cell[1][:40].decode(errors="replace").splitlines()[0]
+            raise DnmError(f"The quote before '{start}' is never closed.")
+
+
 def _parse(block: bytes, dialect: Dialect, kinds: dict[str, Kind]) -> pa.Table:
     """Nearly every block has only plain numbers; the others are read as text and cleaned."""
     plain = {Kind.REAL: pa.float64(), Kind.WHOLE: pa.int64()}
@@ -114,7 +124,7 @@ def _parse(block: bytes, dialect: Dialect, kinds: dict[str, Kind]) -> pa.Table:
                 raise DnmError("It is not UTF-8 text; save it as UTF-8.") from None
             raise DnmError(f"It has a malformed line. {error}") from None
     columns = zip(kinds.items(), table.columns, strict=True)
-    return pa.table({name: _typed(cells, name, kind, dialect) for (name, kind), cells in columns})
+    return pa.table({name: typed(cells, name, kind, dialect) for (name, kind), cells in columns})
 
 
 def _cells(block: bytes, dialect: Dialect, types: dict[str, pa.DataType]) -> pa.Table:
@@ -135,51 +145,3 @@ def _cells(block: bytes, dialect: Dialect, types: dict[str, pa.DataType]) -> pa.
             decimal_point="," if dialect.decimal_comma else ".",
         ),
     )
-
-
-def _typed(cells: pa.ChunkedArray, name: str, kind: Kind, dialect: Dialect) -> pa.ChunkedArray:
-    if cells.type != pa.string():
-        return cells
-    cells = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    if kind in (Kind.TEXT, Kind.PADDED):
-        return cells
-    numbers = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), None, cells)
-    if kind is Kind.EMPTY and numbers.null_count == len(numbers):
-        return pa.nulls(len(numbers))
-    if (
-        kind is not Kind.REAL
-        and pc.all(pc.match_substring_regex(numbers, r"^-?\d+(\.0*)?$")).as_py()
-    ):
-        for whole in pa.int64(), _LONG_WHOLE:
-            with suppress(pa.ArrowInvalid):
-                return pc.replace_substring_regex(numbers, r"\.0*$", "").cast(whole)
-        return cells
-    grouped = pc.match_substring_regex(numbers, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
-    if dialect.decimal_comma and pc.any(grouped).as_py():
-        raise DnmError(
-            f"'{numbers.filter(grouped)[0]}' in column '{name}' could have a decimal point or a "
-            "thousands separator; save the file with plain numbers."
-        )
-    numbers = pc.replace_substring(numbers, "\u2212", "-")
-    numbers = pc.replace_substring_regex(numbers, r"([\d.])[dD]([+-]?\d+)$", r"\1e\2")  # Fortran's
-    try:
-        return (pc.replace_substring(numbers, ",", ".") if dialect.decimal_comma else numbers).cast(
-            pa.float64()
-        )
-    except pa.ArrowInvalid as error:
-        if kind is Kind.EMPTY:
-            return cells
-        value = re.search("'(.*)'", str(error), re.DOTALL)
-        raise DnmError(
-            f"Column '{name}' holds {value and value[0]}, which is not a plain number; correct "
-            "it, --exclude the column from a map, or convert it with --text."
-        ) from None
-
-
-def _exact(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text stays text unless every value is a 64-bit integer that prints the same: 007 does not."""
-    if pc.all(pc.match_substring_regex(cells, r"^(0|-?[1-9]\d{0,18})$"), min_count=0).as_py():
-        with suppress(pa.ArrowInvalid):
-            return cells.cast(pa.int64())
-    return cells

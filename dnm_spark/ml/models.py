@@ -22,8 +22,8 @@ from dnm_spark.placing import PLACE, Placer, as_pandas, place_in_memory
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.spark.arrow import arrow_schema, spark_schema
 from dnm_spark.spark.frames import quoted
-from dnm_spark.spark.session import task_threads
 from dnm_spark.spark.shipping import shipped
+from dnm_spark.spark.tasks import task_threads
 from dnm_spark.tables.arrays import as_lists, is_vector
 from dnm_spark.tables.layout import Layout
 from dnm_spark.tables.numbers import Numbers

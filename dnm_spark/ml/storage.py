@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 from dnm_spark import paths
 from dnm_spark.errors import DnmError
 from dnm_spark.model import Model
-from dnm_spark.spark.session import is_connect
+from dnm_spark.spark.tasks import is_connect
 
 _CHUNK_BYTES = 16 << 20  # Spark Connect refuses a row of over 128 MB
 

@@ -21,8 +21,9 @@ from dnm_spark.spark.map_source import SparkSource
 from dnm_spark.spark.prepare import chosen, learn_preparation
 from dnm_spark.spark.results import with_clusters
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import kept, spark_work, tasks_for
+from dnm_spark.spark.tasks import tasks_for
 from dnm_spark.spark.train_autoencoder import train_autoencoder
+from dnm_spark.spark.work import kept, spark_work
 
 
 def trained(frame: DataFrame, settings: Settings, device: Device | None) -> Model:

@@ -12,9 +12,9 @@ from dnm_spark.spark.arrow import Batches, in_batches_of
 from dnm_spark.spark.encode import Latent, as_encoded
 from dnm_spark.spark.map_source import SEARCH_BYTES
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import task_threads
 from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.table import Selection
+from dnm_spark.spark.tasks import task_threads
 
 _DENSE_VALUES = 1 << 22  # made at once, however sparse the table
 

@@ -19,9 +19,9 @@ from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.session import task_random, task_threads
 from dnm_spark.spark.shipping import lent
 from dnm_spark.spark.table import Table
+from dnm_spark.spark.tasks import task_random, task_threads
 from dnm_spark.tables.columns import find
 
 MAX_ROWS, MAX_VALUES = 1_000_000, 128_000_000

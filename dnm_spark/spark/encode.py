@@ -10,8 +10,8 @@ from dnm_spark.model import Encoded, Model
 from dnm_spark.som.rows import Rows
 from dnm_spark.spark.arrow import Batches
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import tasks_for
 from dnm_spark.spark.table import ParquetTable, Selection
+from dnm_spark.spark.tasks import tasks_for
 from dnm_spark.tables.arrays import as_lists, as_matrix
 
 _VECTOR = pa.list_(pa.float32())

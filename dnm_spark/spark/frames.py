@@ -18,9 +18,9 @@ from dnm_spark.formats.text import parse
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.arrow import Batches, arrow_schema
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import kept
 from dnm_spark.spark.sources import Columns, Source, by_task
 from dnm_spark.spark.table import Selection
+from dnm_spark.spark.work import kept
 from dnm_spark.spark.writing import write_varying
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.layout import Layout

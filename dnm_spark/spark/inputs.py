@@ -18,8 +18,8 @@ from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET, reco
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.frames import FrameSource, LineSource, literal
-from dnm_spark.spark.session import SPARK_ERRORS
 from dnm_spark.spark.sources import FileSource, MemorySource, Source
+from dnm_spark.spark.work import SPARK_ERRORS
 from dnm_spark.tables.arrays import from_pandas
 
 Input: TypeAlias = str | Path | DataFrame | pd.DataFrame | pa.Table
@@ -91,14 +91,13 @@ def _for_spark(path: Path) -> str:
 def _at_uri(spark: SparkSession, uri: str, settings: ReadSettings, scratch: Path) -> Source:
     """Python's drivers are quicker, but often only Spark has a driver or the credentials."""
     paths.check_no_secret(uri)
+    found, cause = False, f"{uri} does not exist."
     try:
-        if exists(path := paths.located(uri)):
-            return _at(spark, path, settings)
-        cause = f"{uri} does not exist."
-    except (DnmError, OSError, ImportError) as error:
-        if isinstance(error, DnmError) and "no driver" not in str(error):
-            raise
-        cause = f"Cannot open {uri}: {error}"
+        found = exists(paths.located(uri))
+    except Exception as error:  # each driver has its own for missing credentials
+        cause = f"Cannot open {uri}: {str(error).rstrip('.')}."
+    if found:
+        return _at(spark, paths.located(uri), settings)
     try:
         return _through_spark(spark, uri.rstrip("/"), settings, scratch)
     except SPARK_ERRORS as error:

@@ -21,8 +21,8 @@ from dnm_spark.spark.arrow import PACKED, Batches, gathered, in_batches_of, pack
 from dnm_spark.spark.cards import task_card
 from dnm_spark.spark.encode import as_rows
 from dnm_spark.spark.scan import Scan, reduced
-from dnm_spark.spark.session import task_threads
 from dnm_spark.spark.shipping import lent
+from dnm_spark.spark.tasks import task_threads
 
 _BLOCK_BYTES = 4 << 20  # of sums in one packed value
 SEARCH_BYTES = 24 << 20  # the search sorts its rows, and gains from having many at once

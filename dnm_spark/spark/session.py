@@ -1,7 +1,6 @@
-"""Starting Spark quietly, asking it about itself, and turning its failures into one line."""
+"""Finding the Spark session, or starting one quietly."""
 
 import logging
-import math
 import os
 import re
 import shutil
@@ -9,23 +8,19 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import numpy as np
-from py4j.protocol import Py4JError, Py4JNetworkError
-from pyspark import StorageLevel, TaskContext
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
-from dnm_spark.errors import DnmError, Unwell
+from dnm_spark.errors import DnmError
 from dnm_spark.quiet import output_to
 from dnm_spark.som.compiled import all_cores
-
-SPARK_ERRORS = PySparkException, Py4JError
+from dnm_spark.spark.work import SPARK_ERRORS
 
 _SQL: dict[str, Any] = {
     "spark.sql.caseSensitive": "true",  # g and G are different bands
@@ -41,13 +36,10 @@ _EMBEDDED: dict[str, Any] = {
 }
 _LOOPBACK: dict[str, Any] = {
     "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.python.unix.domain.socket.enabled": "true",  # TCP's delayed replies cost 40 ms a task
 }
-
-_TASK_VALUES = 1 << 18, 1 << 28  # the least that is worth a task, and the most
-
-_cleanup: ContextVar[ExitStack] = ContextVar("cleanup")
 
 
 @contextmanager
@@ -55,7 +47,9 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
     """A session for one command: spark-submit's, a remote one, or an embedded local Spark."""
     if master and remote:
         raise DnmError("Give --master or --remote, not both.")
-    if (running := SparkSession.getActiveSession()) and not (master or remote):
+    if not remote and (running := _running()):
+        if master and master != running.conf.get("spark.master", None):
+            raise DnmError(f"A Spark session is running already, so {master} cannot be used.")
         yield running
         return
     builder = SparkSession.builder.config(map=_SQL)
@@ -65,8 +59,7 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
         yield SparkSession.builder.getOrCreate()
         return
     elif "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM
-        builder = builder.config("spark.log.level", "OFF").appName("dnm")
-        spark = (builder.master(master) if master else builder).getOrCreate()
+        spark = _submitted(builder.master(master) if master else builder, master)
     else:
         spark = _embedded(builder, master or f"local[{max(all_cores(), slots)}]")
     # pyspark prints a page of JSON before it raises a query's error.
@@ -80,9 +73,22 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
 
 def session() -> SparkSession:
     """The active session, or a quiet local one that stays, which spares each job Spark's start."""
-    return SparkSession.getActiveSession() or _embedded(
-        SparkSession.builder.config(map=_SQL), f"local[{all_cores()}]"
-    )
+    return _running() or _embedded(SparkSession.builder.config(map=_SQL), f"local[{all_cores()}]")
+
+
+def _running() -> SparkSession | None:
+    """This thread's session, or one that another thread started."""
+    with suppress(PySparkException):
+        return SparkSession.active()
+    return None
+
+
+def _submitted(builder: SparkSession.Builder, master: str | None) -> SparkSession:
+    SparkContext._ensure_initialized()  # without which SparkConf has none of spark-submit's
+    given = SparkConf()
+    if (master or given.get("spark.master", "local")).split("[")[0] == "local":
+        builder = builder.config(map={n: x for n, x in _LOOPBACK.items() if not given.contains(n)})
+    return builder.config("spark.log.level", "OFF").appName("dnm").getOrCreate()
 
 
 def _connected(builder: SparkSession.Builder, remote: str) -> SparkSession:
@@ -119,101 +125,3 @@ def _embedded(builder: SparkSession.Builder, master: str) -> SparkSession:
             said = re.findall(r"\w*(?:Exception|Error): .*", f"{log.read().decode()}\n{error}")
             cause = said[0] if said else str(error).strip().splitlines()[0]
             raise DnmError(f"Spark did not start (it needs Java 17 or later): {cause}") from None
-
-
-@contextmanager
-def spark_work() -> Iterator[None]:
-    """Frees what was `kept`, and raises a task's complaint about its input as what it is."""
-    with ExitStack() as stack:
-        stack.callback(_cleanup.reset, _cleanup.set(stack))
-        try:
-            yield
-        except (ConnectionError, *SPARK_ERRORS) as error:
-            if explained := explanation(error):
-                raise explained from None
-            raise
-
-
-def explanation(error: Exception) -> DnmError | None:
-    """The one line behind pages of stack traces, where it is known."""
-    if isinstance(error, Py4JNetworkError | ConnectionRefusedError) or (
-        isinstance(error.__cause__ or error.__context__, Py4JNetworkError)
-    ):
-        return Unwell("Spark's JVM stopped, as it does when spark.driver.memory runs out.")
-    said = str(error)
-    if ours := re.search(r"DnmError: (.*)", said):
-        return DnmError(ours[1])
-    if re.search("No space left on device|Disk quota exceeded", said):
-        return Unwell(
-            "The disk of the output, or an executor's, is full; earlier results are intact."
-        )
-    if "OutOfMemoryError" in said:
-        return Unwell("Spark ran out of heap; raise spark.executor.memory or spark.driver.memory.")
-    if absent := re.search(r"No module named '(dnm_spark|horovod|tensorflow|numba)", said):
-        return DnmError(f"The executors' Python has no {absent[1]}; ship the environment to them.")
-    pattern = r"\[(FAILED_READ_FILE|CANNOT_READ_FILE|CANNOT_MERGE|PARQUET_|PATH_NOT|MALFORMED).*"
-    if unreadable := re.search(pattern, said):
-        return DnmError(f"Cannot read the table: {unreadable[0]}")
-    return None
-
-
-def kept(frame: DataFrame) -> DataFrame:
-    """The frame, held on the executors until the enclosing `spark_work` ends, if Spark allows."""
-    with suppress(*SPARK_ERRORS):  # serverless Databricks refuses
-        # The page cache holds it as well as the heap would, without garbage collection.
-        frame = frame.persist(StorageLevel.DISK_ONLY)
-        _cleanup.get().callback(frame.unpersist)
-    return frame
-
-
-def setting(spark: SparkSession, name: str) -> str:
-    """Empty where it is not set, or where a managed service does not tell."""
-    with suppress(*SPARK_ERRORS):
-        return spark.conf.get(name, None) or ""
-    return ""
-
-
-def is_one_machine(spark: SparkSession) -> bool:
-    return not is_connect(spark) and setting(spark, "spark.master").startswith("local")
-
-
-def is_connect(spark: SparkSession) -> bool:
-    return type(spark).__module__.startswith("pyspark.sql.connect")
-
-
-def task_slots(spark: SparkSession) -> int | None:
-    """How many tasks can run at once, where the session can tell."""
-    if is_connect(spark):
-        return None
-    context = spark.sparkContext._jsc.sc()
-    return int(
-        context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())
-    )
-
-
-def usual_tasks(spark: SparkSession) -> int:
-    """Enough to fill the cluster, or one that is still to grow."""
-    return task_slots(spark) or 16
-
-
-def tasks_for(spark: SparkSession, n_values: int) -> int:
-    """Few, long tasks that fill the cluster evenly; shorter ones where its size is unknown."""
-    slots, (least, most) = usual_tasks(spark), _TASK_VALUES
-    waves = math.ceil(n_values / (slots * (most if task_slots(spark) else most // 8)))
-    return max(min(slots * waves, n_values // least), 1)
-
-
-def task_number() -> int:
-    context = TaskContext.get()
-    return context.partitionId() if context else 0
-
-
-def task_random(seed: int) -> np.random.Generator:
-    """Different in each partition, and the same when a task is tried again."""
-    return np.random.default_rng([seed, task_number()])
-
-
-def task_threads() -> int:
-    """One compute thread per task core, or the tasks fight over the machine."""
-    context = TaskContext.get()
-    return max(int(context.cpus()), 1) if context else 1

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from pyspark.sql import SparkSession
 
-from dnm_spark.spark.session import is_connect
+from dnm_spark.spark.tasks import is_connect
 
 T = TypeVar("T")
 

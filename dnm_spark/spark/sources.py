@@ -21,8 +21,8 @@ from dnm_spark.formats.registry import PARQUET
 from dnm_spark.formats.request import Request
 from dnm_spark.spark.arrow import Batches
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import task_number, usual_tasks
 from dnm_spark.spark.table import ParquetTable, Selection, Table
+from dnm_spark.spark.tasks import task_number, usual_tasks
 from dnm_spark.spark.writing import write, write_varying
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.layout import Layout, notes_of

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import tasks_for
+from dnm_spark.spark.tasks import tasks_for
 from dnm_spark.tables.arrays import as_sparse
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.layout import MATRIX, Layout

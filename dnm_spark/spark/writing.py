@@ -17,7 +17,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.formats.parts import Part, common_schema, rewrite, without_null_types, write_parts
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.session import task_number
+from dnm_spark.spark.tasks import task_number
 
 #: Gives a task's tables, each with the stem of its file's name. Stems sort like the rows.
 Stemmed = Callable[[Batches], Iterable[tuple[str, pa.Table]]]

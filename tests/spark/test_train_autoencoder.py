@@ -10,8 +10,8 @@ from dnm_spark.errors import DnmError
 from dnm_spark.settings import KINDS, Settings
 from dnm_spark.spark.arrow import PACKED, pack
 from dnm_spark.spark.barrier import check_slots, rank_variables
-from dnm_spark.spark.session import spark_work
 from dnm_spark.spark.train_autoencoder import train_ranks
+from dnm_spark.spark.work import spark_work
 
 needs_horovod = pytest.mark.skipif(sys.platform != "linux", reason="Horovod builds only on Linux")
 

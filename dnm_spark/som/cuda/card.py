@@ -20,7 +20,7 @@ _SIMULATED = bool(numba.config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
 def check_card(card: int) -> None:
     """Raise unless `card` compiles and runs a kernel, which tries the driver and the compiler."""
     if not _SIMULATED and getattr(cuda, "implementation", None) != "NVIDIA":
-        raise DnmError("numba-cuda is not installed (pip install 'dnm-spark[cuda]')")
+        raise DnmError("numba-cuda is not installed (pip install '.[cuda]' in a clone)")
     if not 0 <= card < len(cuda.gpus):
         raise DnmError(f"there is no card {card} (counting from 0) among {len(cuda.gpus)} visible")
     select(card)
