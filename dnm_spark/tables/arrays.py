@@ -38,7 +38,8 @@ def as_matrix(column: pa.Array, name: str, width: int) -> np.ndarray:
     """Floats of shape (rows, width), with NaN for null."""
     if is_plain(column.type):
         if not pa.types.is_floating(column.type):
-            column = column.cast(pa.float64(), safe=False)
+            is_small = pa.types.is_integer(column.type) and column.type.bit_width <= 16
+            column = column.cast(pa.float32() if is_small else pa.float64(), safe=False)
         return column.to_numpy(zero_copy_only=False)[:, None]
     found = lengths(column)
     if (found != width).any():

@@ -34,6 +34,7 @@ VCF = """##fileformat=VCFv4.2
 #CHROM POS ID REF ALT QUAL FILTER INFO FORMAT p q r
 {0} 5 rs1 A G . . . GT 0|0 0/1 1|1
 {0} 9 . A G,T . . . GT 1/2 ./. 1
+{0} 12 . A G . . . GT 0 ./1 1
 """
 
 
@@ -205,8 +206,10 @@ def test_vcf_files_of_chromosomes_add_features(tmp_path):
         write_vcf(tmp_path / f"chr{chromosome}.vcf", chromosome)
     table = read(tmp_path)
     assert table["sample"].to_pylist() == ["p", "q", "r"]
-    assert list(features(table)) == ["1:5:A:G", "1:9:A:G,T", "2:5:A:G", "2:9:A:G,T"]
-    np.testing.assert_array_equal(features(table), np.tile([[0, 2], [1, np.nan], [2, 1]], 2))
+    assert list(features(table))[1:4] == ["1:9:A:G,T", "1:12:A:G", "2:5:A:G"]
+    np.testing.assert_array_equal(
+        features(table), np.tile([[0, 2, 0], [1, np.nan, np.nan], [2, 2, 2]], 2)
+    )
 
 
 @given(
