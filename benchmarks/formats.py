@@ -45,13 +45,12 @@ def _catalogue(n_rows: int) -> pd.DataFrame:
 
 
 def counts(n_cells: int, n_genes: int, seed: int = 0) -> sparse.csr_matrix:
-    """5% are not zero. Ten kinds of cell each favour 100 genes."""
+    """5% are not zero, one in each run of 20 genes. Ten kinds of cell each have 100 markers."""
     random, each = np.random.default_rng(seed), n_genes // 20
-    genes = np.arange(0, n_genes, 20, np.int32) + random.integers(
-        20, size=(n_cells, each), dtype=np.int32
-    )
-    favoured = genes // 100 == np.arange(n_cells)[:, None] % 10
-    values = 1 + random.poisson(np.where(favoured, 30, 0.7)).astype(np.float32)
+    places = random.integers(20, size=(n_cells, each), dtype=np.int32)
+    places[:, :100] = np.arange(n_cells)[:, None] % 10
+    genes = np.arange(0, n_genes, 20, np.int32) + places
+    values = 1 + random.poisson(0.7, genes.shape).astype(np.float32)
     starts = np.arange(n_cells + 1) * each
     return sparse.csr_matrix((values.ravel(), genes.ravel(), starts), (n_cells, n_genes))
 

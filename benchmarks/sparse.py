@@ -1,4 +1,4 @@
-"""`dnm fit` with no options on 200,000 cells by 20,000 genes, of which 5% are not zero."""
+"""`dnm fit` with two epochs on 200,000 cells by 20,000 genes, of which 5% are not zero."""
 
 import subprocess
 import sys
@@ -20,6 +20,7 @@ def run() -> None:
         with ProcessPoolExecutor(1) as other:  # whose memory is then gone
             other.submit(_write, cells := Path(folder, "cells.h5ad")).result()
         command = [sys.executable, "-m", "dnm_spark", "fit", cells, "--label", "kind"]
+        command += ["--max-epochs", "2"]  # further ones take no more memory
         with peak_memory() as peak:
             total, _ = timed(
                 lambda: subprocess.run([*command, "--out", f"{folder}/run"], check=True)

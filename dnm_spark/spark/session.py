@@ -29,7 +29,8 @@ _SQL: dict[str, Any] = {
     "spark.sql.execution.arrow.maxBytesPerBatch": str(16 << 20),
 }
 _EMBEDDED: dict[str, Any] = {
-    "spark.driver.memory": "4g",
+    "spark.driver.memory": "3g",
+    "spark.memory.fraction": "0.3",  # the rest is for codebooks and sums on their way through
     "spark.driver.maxResultSize": "0",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
