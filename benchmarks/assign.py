@@ -31,5 +31,5 @@ def run() -> None:
                 pipeline.fit(few, run_folder, {"autoencoder": kind, "map": shape}, OPTIONS)
                 ours, _ = timed(partial(pipeline.assign, run_folder, many, out, OPTIONS), 20, 3)
                 placed = DeepNeuralMapModel.load(run_folder).transform(rows)
-                every, _ = timed(partial(placed.write.parquet, copy, "overwrite"), 20, 3)
+                every, _ = timed(partial(placed.write.parquet, copy, "overwrite"), 0)
                 row(n_features, kind, shape, plain, ours, ours / plain, every)

@@ -24,7 +24,6 @@ from dnm_spark.spark.work import SPARK_ERRORS
 
 _SQL: dict[str, Any] = {
     "spark.sql.caseSensitive": "true",  # g and G are different bands
-    "spark.sql.parquet.columnarReaderBatchSize": "1024",  # per column, and there may be 20,000
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(16 << 20),
 }

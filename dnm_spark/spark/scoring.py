@@ -1,0 +1,69 @@
+"""A model as a function of a DataFrame's columns, which leaves its other columns in Spark."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from dnm_spark.model import Model
+from dnm_spark.placing import PLACE, Placer, as_pandas
+from dnm_spark.spark.arrow import arrow_schema, spark_schema
+from dnm_spark.spark.frames import quoted
+from dnm_spark.spark.shipping import shipped
+from dnm_spark.spark.tasks import task_threads
+from dnm_spark.tables.arrays import as_lists, is_vector
+from dnm_spark.tables.layout import Layout
+from dnm_spark.tables.numbers import Numbers
+
+_BATCH_VALUES = 1 << 20
+_LATENT = pa.field("latent", pa.list_(pa.float32()))
+
+
+def scored(frame: DataFrame, model: Model, place: bool, latent: bool) -> Column:
+    """A struct of the columns of `PLACE`, of `latent`, or of both."""
+    layout, preparation = Layout(arrow_schema(frame.schema)), model.preparation
+    choice, old = preparation.match(layout.numeric), preparation.choice
+    # No row may be looked at, so an array is taken to be as long as the model's.
+    widths = dict(zip(choice.numeric, map(preparation.widths.get, old.numeric), strict=False))
+    numbers = Numbers.of(choice, layout, lambda name: widths.get(name) or 1)
+    preparation.check_widths(numbers)
+    schema = pa.schema([*PLACE] * place + [_LATENT] * latent)
+    fetch = shipped(frame.sparkSession, model, model.nbytes)
+
+    def score(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        own = fetch()
+        placer = Placer(own, task_threads()) if place else None
+        for rows in _gathered(frames, _BATCH_VALUES // numbers.width):
+            encoded = own.encode(numbers(pa.RecordBatch.from_pandas(rows, preserve_index=False)))
+            columns, values = placer(encoded)[0] if placer else [], encoded.rows.values
+            if latent:
+                columns.append(pc.if_else(np.isnan(values).all(axis=1), None, as_lists(values)))
+            yield as_pandas(pa.table(columns, schema=schema))
+
+    inputs = (_input(name, layout).alias(f"c{i}") for i, name in enumerate(numbers.columns))
+    return F.pandas_udf(score, spark_schema(schema))(F.struct(*inputs))  # type: ignore[call-overload]
+
+
+def _gathered(frames: Iterator[pd.DataFrame], n_rows: int) -> Iterator[pd.DataFrame]:
+    """Spark can hand over as few as a thousand rows, and each batch has a cost of milliseconds."""
+    held, count = [], 0
+    for rows in frames:
+        held.append(rows)
+        if (count := count + len(rows)) >= n_rows:
+            yield pd.concat(held)
+            held, count = [], 0
+    if held:
+        yield pd.concat(held)
+
+
+def _input(name: str, layout: Layout) -> Column:
+    column, kind = F.col(quoted(name)), layout.schema.field(name).type
+    if is_vector(kind):
+        from pyspark.ml.functions import vector_to_array  # tasks need not load MLlib
+
+        return F.when(column.isNotNull(), vector_to_array(column))
+    return column.cast("double") if pa.types.is_decimal(kind) else column
