@@ -17,7 +17,3 @@ class DnmError(ValueError):
 def without_secrets(text: str) -> str:
     """With the passwords, tokens and signatures of any URI starred out."""
     return SECRET.sub("***", text)
-
-
-class Unwell(DnmError):
-    """The machine or the cluster failed, not the input; the same command may succeed."""

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from dnm_spark import paths
-from dnm_spark.errors import DnmError, Unwell
+from dnm_spark.errors import DnmError
 from dnm_spark.lease import lease
 
 MANIFEST = f"{paths.HIDDEN}files.json"
@@ -51,7 +51,7 @@ def staged(
             raise
         except Exception as error:  # each storage driver has its own for missing credentials
             cause = getattr(error, "strerror", None) or error
-            raise Unwell(f"Cannot write to {folder}: {cause}.") from None
+            raise DnmError(f"Cannot write to {folder}: {cause}.") from None
         for unfinished in folder / _WORK, folder / _RESUME:
             _publish(unfinished, folder)
         _check(folder, parts, overwrite)
@@ -76,7 +76,7 @@ def _naming_a_full_disk(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise Unwell(f"The disk of {folder} is full; earlier results are intact.") from None
+        raise DnmError(f"The disk of {folder} is full; earlier results are intact.") from None
 
 
 def _remove_empty(folders: list[Path]) -> None:

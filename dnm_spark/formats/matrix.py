@@ -57,7 +57,8 @@ def transposed(tables: Iterable[pa.Table]) -> tuple[MatrixTables, np.ndarray]:
         text = [field.name for field in table.schema if not holds_numbers(field.type)]
         if not text:
             raise DnmError("To be transposed, a table needs a text column that names its rows.")
-        samples = [n for n in table.column_names if n not in {*text, *layout.annotations}]
+        others = {*text, *layout.annotations}
+        samples = [name for name in table.column_names if name not in others]
         if not samples:
             raise DnmError("The table has no numeric column to become a row.")
         names += table[text[0]].to_pylist()

@@ -1,6 +1,6 @@
 """Writing tables as the Parquet files of one folder, which Spark, pandas and DuckDB all read."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.formats.request import TABLE_BYTES
 from dnm_spark.paths import creating
 from dnm_spark.tables.arrays import is_vector
+from dnm_spark.tables.batching import runs_of
 from dnm_spark.tables.layout import noted, notes_of
 
 
@@ -28,7 +29,8 @@ def write_parts(tables: Iterable[pa.Table], folder: Path, stem: str) -> list[Par
     for schema, run in groupby(filled, key=lambda table: table.schema):
         name, rows = f"part-{stem}-{len(parts):05d}.parquet", 0
         with creating(folder / name) as file, _writer(file, schema) as writer:
-            for group in _row_groups(run):
+            groups = runs_of(TABLE_BYTES / 2, run, pa.Table.get_total_buffer_size)
+            for group in map(pa.concat_tables, groups):
                 writer.write_table(
                     group, max(TABLE_BYTES * len(group) // (group.nbytes + 1), 4096) * 2
                 )
@@ -119,17 +121,6 @@ def _portable(kind: pa.DataType) -> pa.DataType:
     if kind in (pa.large_string(), pa.string_view()):
         return pa.string()
     return pa.float32() if kind == pa.float16() else kind
-
-
-def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for table in tables:
-        held.append(table)
-        if (size := size + table.get_total_buffer_size()) >= TABLE_BYTES / 2:
-            yield pa.concat_tables(held)
-            held, size = [], 0
-    if held:
-        yield pa.concat_tables(held)
 
 
 def _writer(file: object, schema: pa.Schema) -> pq.ParquetWriter:

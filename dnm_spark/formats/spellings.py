@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.dialect import LONG_WHOLE, MISSING, Dialect, Kind
+from dnm_spark.tables.arrays import trimmed
 
 
 def typed(cells: pa.ChunkedArray, name: str, kind: Kind, dialect: Dialect) -> pa.ChunkedArray:
     if cells.type != pa.string():
         return cells
-    cells = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    cells = trimmed(cells)
     if kind in (Kind.TEXT, Kind.PADDED):
         return cells
     numbers = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), None, cells)

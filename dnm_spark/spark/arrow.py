@@ -10,6 +10,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 
+from dnm_spark.tables.batching import runs_of
+
 Batches = Iterator[pa.RecordBatch]
 
 #: One Python object per row. Spark moves a large binary value far faster than many small arrays.
@@ -53,15 +55,7 @@ def gathered(frame: DataFrame) -> Iterator[Any]:
 
 def in_batches_of(batches: Batches, n_bytes: int) -> Batches:
     """The same rows in batches of at least `n_bytes`, apart from the last."""
-    held, size = [], 0
-    for batch in batches:
-        held.append(batch)
-        size += batch.nbytes
-        if size >= n_bytes:
-            yield pa.concat_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.concat_batches(held)
+    return map(pa.concat_batches, runs_of(n_bytes, batches, lambda batch: batch.nbytes))
 
 
 def spark_schema(schema: pa.Schema) -> StructType:

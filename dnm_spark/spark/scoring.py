@@ -16,6 +16,7 @@ from dnm_spark.spark.frames import quoted
 from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.tasks import task_threads
 from dnm_spark.tables.arrays import as_lists, is_vector
+from dnm_spark.tables.batching import runs_of
 from dnm_spark.tables.layout import Layout
 from dnm_spark.tables.numbers import Numbers
 
@@ -37,7 +38,8 @@ def scored(frame: DataFrame, model: Model, place: bool, latent: bool) -> Column:
     def score(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         own = fetch()
         placer = Placer(own, task_threads()) if place else None
-        for rows in _gathered(frames, _BATCH_VALUES // numbers.width):
+        # Spark can hand over as few as a thousand rows at a time.
+        for rows in map(pd.concat, runs_of(_BATCH_VALUES // numbers.width, frames, len)):
             encoded = own.encode(numbers(pa.RecordBatch.from_pandas(rows, preserve_index=False)))
             columns, values = placer(encoded)[0] if placer else [], encoded.rows.values
             if latent:
@@ -46,18 +48,6 @@ def scored(frame: DataFrame, model: Model, place: bool, latent: bool) -> Column:
 
     inputs = (_input(name, layout).alias(f"c{i}") for i, name in enumerate(numbers.columns))
     return F.pandas_udf(score, spark_schema(schema))(F.struct(*inputs))  # type: ignore[call-overload]
-
-
-def _gathered(frames: Iterator[pd.DataFrame], n_rows: int) -> Iterator[pd.DataFrame]:
-    """Spark can hand over as few as a thousand rows, and each batch has a cost of milliseconds."""
-    held, count = [], 0
-    for rows in frames:
-        held.append(rows)
-        if (count := count + len(rows)) >= n_rows:
-            yield pd.concat(held)
-            held, count = [], 0
-    if held:
-        yield pd.concat(held)
 
 
 def _input(name: str, layout: Layout) -> Column:

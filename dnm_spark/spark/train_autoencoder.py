@@ -14,7 +14,7 @@ from dnm_spark.autoencoder.network import Trained
 from dnm_spark.autoencoder.ranks import Epoch, train_rank
 from dnm_spark.autoencoder.shard import as_block
 from dnm_spark.checkpoints import Arrays, EpochCheckpoint
-from dnm_spark.errors import Unwell
+from dnm_spark.errors import DnmError
 from dnm_spark.progress import tell
 from dnm_spark.settings import Settings
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack, unpack
@@ -63,7 +63,7 @@ def train_autoencoder(
             )
             cause = (causes or [str(error)])[-1][:300]
             say("A rank failed.")
-    raise Unwell(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
+    raise DnmError(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
 
 
 class _Watch:

@@ -10,7 +10,7 @@ from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
-from dnm_spark.errors import DnmError, Unwell
+from dnm_spark.errors import DnmError
 
 SPARK_ERRORS = PySparkException, Py4JError
 
@@ -35,16 +35,18 @@ def explanation(error: Exception) -> DnmError | None:
     if isinstance(error, Py4JNetworkError | ConnectionRefusedError) or (
         isinstance(error.__cause__ or error.__context__, Py4JNetworkError)
     ):
-        return Unwell("Spark's JVM stopped, as it does when spark.driver.memory runs out.")
+        return DnmError("Spark's JVM stopped, as it does when spark.driver.memory runs out.")
     said = str(error)
     if ours := re.search(r"DnmError: (.*)", said):
         return DnmError(ours[1])
     if re.search("No space left on device|Disk quota exceeded", said):
-        return Unwell(
+        return DnmError(
             "The disk of the output, or an executor's, is full; earlier results are intact."
         )
     if "OutOfMemoryError" in said:
-        return Unwell("Spark ran out of heap; raise spark.executor.memory or spark.driver.memory.")
+        return DnmError(
+            "Spark ran out of heap; raise spark.executor.memory or spark.driver.memory."
+        )
     if absent := re.search(r"No module named '(dnm_spark|horovod|tensorflow|numba)", said):
         return DnmError(f"The executors' Python has no {absent[1]}; ship the environment to them.")
     pattern = r"\[(FAILED_READ_FILE|CANNOT_READ_FILE|CANNOT_MERGE|PARQUET_|PATH_NOT|MALFORMED).*"

@@ -95,6 +95,12 @@ def as_vectors(matrix: sparse.csr_array) -> pa.StructArray:
     return pa.StructArray.from_arrays(parts, _VECTOR_FIELDS)
 
 
+def trimmed(text: Any) -> Any:
+    """Without the spaces round each cell, and null where nothing is left."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
 def is_vector(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.StructType) and kind.names == _VECTOR_FIELDS
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dnm_spark.errors import DnmError
-from dnm_spark.tables.arrays import as_matrix, as_sparse, is_plain
+from dnm_spark.tables.arrays import as_matrix, as_sparse, is_plain, trimmed
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.layout import MATRIX, Layout
 
@@ -85,8 +85,7 @@ class Numbers:
         return sparse.csr_array((np.log1p(scaled), values.indices, values.indptr), values.shape)
 
     def text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        cells = pc.utf8_trim_whitespace(batch[self._places[name]].cast(pa.string()))
-        return pc.if_else(pc.equal(cells, ""), None, cells)
+        return trimmed(batch[self._places[name]].cast(pa.string()))
 
     def _block(
         self, batch: pa.RecordBatch, names: tuple[str, ...]
