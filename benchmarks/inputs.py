@@ -45,6 +45,19 @@ def gaussian(n_rows: int, n_features: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((n_rows, n_features), np.float32)
 
 
+def ribbons(n_rows: int, n_features: int = 16) -> np.ndarray:
+    """Twenty curved three-dimensional groups of unequal sizes, with noise."""
+    random = np.random.default_rng(1)
+    bends = random.normal(size=(20, 3, n_features)).astype("f4")
+    centres = random.normal(size=(20, n_features)).astype("f4")
+    group = random.choice(20, n_rows, p=np.arange(1, 21) / 210)
+    rows = 0.1 * random.standard_normal((n_rows, n_features), np.float32)
+    for number, (bend, centre) in enumerate(zip(bends, centres, strict=True)):
+        own = group == number
+        rows[own] += centre + np.sin(random.random((own.sum(), 3), np.float32) @ bend)
+    return rows
+
+
 def small_tables() -> Iterator[tuple[str, np.ndarray]]:
     yield "Fashion 12", fashion(12)
     if (quasars := TABLES / "sdss_quasars.parquet").exists():

@@ -60,3 +60,11 @@ def _shown(cell: object) -> str:
     return (
         figure(cell) if isinstance(cell, float) else f"{cell:,}" if type(cell) is int else str(cell)
     )
+
+
+def ratios(title: str, columns: dict[str, dict[str, float]]) -> None:
+    """Prints each case's seconds, and their multiple of those of the case called plain."""
+    row = table(f"{title}: seconds (times plain)", "", *columns)
+    for case in dict.fromkeys(case for seconds in columns.values() for case in seconds):
+        cells = [(s.get(case), s["plain"]) for s in columns.values()]
+        row(case, *(f"{figure(own)} ({own / plain:.1f})" if own else "" for own, plain in cells))
