@@ -47,15 +47,18 @@ class MapFeatures(TransformerMixin, BaseEstimator):
             own = folds == fold
             if not own.all():
                 lookup = ClassLookup(values[~own], bmus[~own], classes[~own])
-                found = lookup.probabilities(values[own]).toarray()
+                found = lookup.probabilities(values[own], self.som_._threads()).toarray()
                 shares[own, : found.shape[1]] = found
-        return self._joined(values, shares)
+        return self._joined(values, self.som_._positions(bmus), shares)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         values = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
-        shares = self.lookup_.probabilities(values).toarray() if self.shares else values[:, :0]
-        return self._joined(values, shares)
+        positions = self.som_.transform(values)
+        if not self.shares:
+            return self._joined(values, positions, values[:, :0])
+        shares = self.lookup_.probabilities(values, self.som_._threads())
+        return self._joined(values, positions, shares.toarray())
 
     def _fit(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         if self.shares:
@@ -69,9 +72,8 @@ class MapFeatures(TransformerMixin, BaseEstimator):
             self.lookup_ = ClassLookup(values, self.som_.labels_, classes)
         return values, classes
 
-    def _joined(self, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        positions = (2 * self.som_.transform(values) + 1) / self.som_.lattice_.shape - 1
-        return np.hstack([values, positions, shares])
+    def _joined(self, values: np.ndarray, positions: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return np.hstack([values, (2 * positions + 1) / self.som_.lattice_.shape - 1, shares])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,17 +6,18 @@ neuron, and on a fine one, where most are empty, several.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 
 from dnm_spark.analysis.purity import class_counts, commonest
 from dnm_spark.errors import DnmError
+from dnm_spark.som.search import Search
 
 ENOUGH_ROWS = 20
-_CHUNK = 1 << 13
+_CHUNK = 1 << 16
 
 
 class _Borrowing:
@@ -29,15 +30,18 @@ class _Borrowing:
         members = sparse.csr_array(
             (1 / self._counts[self._groups], (self._groups, range(len(bmus))))
         )
-        centres = members @ vectors.astype(np.float64)
-        self._origin = centres.mean(axis=0)
-        self._index = NearestNeighbors(n_neighbors=min(ENOUGH_ROWS + 1, len(centres)))
-        self._index.fit(centres - self._origin)
+        self._centres = (members @ vectors.astype(np.float64)).astype(vectors.dtype)
+        self._search: Search | None = None
 
-    def _sources(self, vectors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_search": None}
+
+    def _sources(self, vectors: np.ndarray, threads: int) -> Iterator[tuple[np.ndarray, ...]]:
         """Chunk by chunk, each row's neurons and their shares, both (rows, sources)."""
+        search = self._search = self._search or Search(self._centres, threads=threads)
+        count = min(ENOUGH_ROWS + 1, len(self._centres))
         for start in range(0, len(vectors), _CHUNK):
-            distances, near = self._index.kneighbors(vectors[start : start + _CHUNK] - self._origin)
+            near, distances = search.nearest(vectors[start : start + _CHUNK], count=count)
             rows = self._counts[near]
             heard = np.clip(ENOUGH_ROWS - (rows.cumsum(axis=1) - rows), 0, rows)
             scale = distances / (distances[:, -1:] + 1e-300)
@@ -55,19 +59,19 @@ class ClassLookup(_Borrowing):
         counts = class_counts(self._groups, classes, len(self._counts))
         self._shares = sparse.csr_array(counts / self._counts[:, None])
 
-    def probabilities(self, vectors: np.ndarray) -> sparse.csr_array:
+    def probabilities(self, vectors: np.ndarray, threads: int = 1) -> sparse.csr_array:
         """Shape (rows, classes)."""
         parts = [self._shares[:0]]
-        for near, weights in self._sources(vectors):
+        for near, weights in self._sources(vectors, threads):
             starts = np.arange(len(near) + 1) * near.shape[1]
             shape = len(near), len(self._counts)
             mixing = sparse.csr_array((weights.ravel(), near.ravel(), starts), shape)
             parts.append(mixing @ self._shares)
         return sparse.vstack(parts, "csr")
 
-    def predict(self, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+    def predict(self, vectors: np.ndarray, threads: int = 1) -> tuple[np.ndarray, ...]:
         """Each row's likeliest class, and its probability."""
-        shares = self.probabilities(vectors)
+        shares = self.probabilities(vectors, threads)
         return commonest(shares), np.minimum(shares.max(axis=1).toarray().ravel(), 1)
 
 
@@ -79,10 +83,10 @@ class ValueLookup(_Borrowing):
         groups = pd.Series(values, dtype=float).groupby(self._groups)
         self._medians, self._variances = groups.median().to_numpy(), groups.var(ddof=0).to_numpy()
 
-    def predict(self, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+    def predict(self, vectors: np.ndarray, threads: int = 1) -> tuple[np.ndarray, ...]:
         """The mean of the sources' main group, and the spread of all of them round it."""
         parts = [np.empty((2, 0))]
-        for near, weights in self._sources(vectors):
+        for near, weights in self._sources(vectors, threads):
             values = self._medians[near]
             gaps = np.abs(values - _median(values, weights))
             main = weights * (gaps <= 4 * _median(gaps, weights))

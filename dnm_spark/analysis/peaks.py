@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 from scipy.cluster import hierarchy
-from sklearn.neighbors import NearestNeighbors
 
 from dnm_spark.analysis.starbursts import walk_ends
 from dnm_spark.errors import DnmError
+from dnm_spark.som.compiled import all_cores
+from dnm_spark.som.search import Search
 
 PROMINENCE = 4  # in standard errors of a log density
 
@@ -20,11 +21,11 @@ def density_peaks(values: np.ndarray, weights: np.ndarray, count: int | None = N
     """Each of the distinct rows' cluster, from 0; `count` of them, or as many as stand clear."""
     if count and count > len(values):
         raise DnmError(f"{len(values):,} distinct rows are too few for {count:,} clusters.")
-    values = values - values.mean(axis=0, dtype=np.float64)
     clusters = np.arange(len(values))  # too few rows for a density are each their own
     if len(values) > 4:
         k = max(round(math.sqrt(len(values)) / 2), 4)
-        distances, near = NearestNeighbors(algorithm="brute").fit(values).kneighbors(None, k)
+        found_near = Search(values, threads=all_cores()).nearest(values, count=k + 1)
+        near, distances = (part[:, 1:] for part in found_near)  # the first is the row itself
         while k > 1:
             found = _peaks(distances[:, :k], near[:, :k], weights, count or 1)
             if found.max() + 1 >= (count or 1):

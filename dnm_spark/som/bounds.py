@@ -82,8 +82,34 @@ def to_boxes(
             gap = _outside(zero, low, high) * factor
             result, norm = result + larger(x * low, x * high), norm + gap * gap
     if kind == ANGLE:
-        return splat(2) - splat(2) * larger(result, zero) / root(norm)
+        result = splat(2) - splat(2) * larger(result, zero) / root(norm)
+        if span:  # that bound is the better at wide angles only
+            result = larger(_least_sine_squared(boxes, at, span, rows, factors, row), result)
     return result
+
+
+@step
+def _least_sine_squared(
+    boxes: np.ndarray, at: int, span: int, rows: np.ndarray, factors: np.ndarray, row: int
+) -> object:
+    """Of the angle from a unit row to any point of a box, which is below 2 - 2 cos.
+
+    The box's distance from the row's line is measured in the direction of the box's centre.
+    """
+    n, half = rows.shape[1], splat(0.5)
+    along = square = reach = longest = zero = splat(0)
+    for j in range(n):
+        low, high = load(boxes, at + j * WIDTH), load(boxes, at + span + j * WIDTH)
+        along = along + spread(rows, row * n + j) * half * (low + high)
+    for j in range(n):
+        factor = spread(factors, row * n + j)
+        low, high = load(boxes, at + j * WIDTH), load(boxes, at + span + j * WIDTH)
+        across = half * (low + high) * factor - along * spread(rows, row * n + j)
+        square = square + across * across
+        reach = reach + larger(across, zero - across) * half * (high - low)
+        longest = longest + larger(low * low, high * high) * factor
+    gap = larger(square - reach, zero)
+    return gap * gap / (square * longest + splat(1e-30))
 
 
 @step

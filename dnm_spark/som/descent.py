@@ -14,7 +14,7 @@ from dnm_spark.som import bounds, lanes, margins
 from dnm_spark.som.bounds import ANGLE, PLAIN
 from dnm_spark.som.compiled import kernel, step
 from dnm_spark.som.lanes import WIDTH, first_lane, load, not_above, store
-from dnm_spark.som.tiles import Layout, Tiles, aligned
+from dnm_spark.som.tiles import Layout, Tiles, aligned, equal
 
 
 class Query(NamedTuple):
@@ -30,8 +30,8 @@ class Query(NamedTuple):
     regions: np.ndarray  # discs for PLAIN, otherwise boxes
     live: np.ndarray
     seeds: np.ndarray  # (n,) leaves
-    best: np.ndarray  # (n, 1 or 2) neurons, nearest first
-    distances: np.ndarray  # (n, 1 or 2)
+    best: np.ndarray  # (n, count) neurons, nearest first
+    distances: np.ndarray  # (n, count)
 
 
 class Chunk(NamedTuple):
@@ -51,7 +51,7 @@ class Chunk(NamedTuple):
     path: np.ndarray  # per depth: tile, number of rows, mask of children still to visit
 
 
-def new_chunk(tiles: Tiles) -> Chunk:
+def new_chunk(tiles: Tiles, count: int) -> Chunk:
     n_features, depth = tiles.neurons.shape[1], tiles.layout.depth
     size = min(max(65_536 // n_features, 32), 256)
     return Chunk(
@@ -61,8 +61,8 @@ def new_chunk(tiles: Tiles) -> Chunk:
         margin=np.empty(size),
         reach=np.empty(size, np.float32),
         seeds=np.empty(size, np.uint32),
-        best=np.empty((size, 2), np.int32),
-        distances=np.empty((size, 2)),
+        best=np.empty((size, count), np.int32),
+        distances=np.empty((size, count)),
         lists=np.empty((depth, size + 1), np.uint32),
         gaps=aligned(depth, size, WIDTH),
         totals=aligned(depth, WIDTH),
@@ -76,9 +76,40 @@ def search(query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray) -> None:
     size = len(chunk.reach)
     for start in range(0, len(rows), size):
         _seed(query, tree, chunk, rows[start : start + size])
+    rows, repeats = _without_repeats(query, rows, tree.n_leaves)
     rows = _by_seed(rows, query.seeds, tree.n_leaves)
     for start in range(0, len(rows), size):
         _descend(query, tree, chunk, rows[start : start + size])
+    for at in range(len(repeats)):
+        row, first = repeats[at, 0], repeats[at, 1]
+        for rank in range(query.best.shape[1]):
+            query.best[row, rank] = query.best[first, rank]
+            query.distances[row, rank] = query.distances[first, rank]
+
+
+@kernel
+def _without_repeats(query: Query, rows: np.ndarray, n_leaves: int) -> tuple[np.ndarray, ...]:
+    """The rows to search, and pairs of (another row, the one whose answer it shares).
+
+    A row that is repeated often draws a crowd of nearly equal neurons, and is slow to search. Each
+    is compared only with the last to have had its seed.
+    """
+    latest = np.full(n_leaves, -1)
+    fresh, repeats = np.empty(len(rows), np.int64), np.empty((len(rows), 2), np.int64)
+    n_fresh = n_repeats = 0
+    for row in rows:
+        other = latest[query.seeds[row]]
+        if (
+            other >= 0
+            and equal(query.values, row, other)
+            and (len(query.errors) == 0 or equal(query.errors, row, other))
+        ):
+            repeats[n_repeats, 0], repeats[n_repeats, 1] = row, other
+            n_repeats += 1
+        else:
+            fresh[n_fresh] = latest[query.seeds[row]] = row
+            n_fresh += 1
+    return fresh[:n_fresh], repeats[:n_repeats]
 
 
 @kernel
@@ -154,8 +185,8 @@ def _descend(query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray) -> None
     _gather(query, chunk, rows)
     for r in range(count):
         lists[0, r], chunk.seeds[r], chunk.reach[r] = r, query.seeds[rows[r]], np.inf
-        chunk.best[r, 0] = chunk.best[r, 1] = -1
-        chunk.distances[r, 0] = chunk.distances[r, 1] = np.inf
+        for rank in range(chunk.best.shape[1]):
+            chunk.best[r, rank], chunk.distances[r, rank] = -1, np.inf
     for r in range(count):
         store(gaps, r * WIDTH, _to_centres(query, chunk, np.int64(chunk.seeds[r]), r))
     for r in range(count):
@@ -229,7 +260,8 @@ def _offer(
     query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray, r: int, leaf: int, gaps: object
 ) -> None:
     """Let the leaf's neurons within reach compete for row `r`, nearest first, in float64."""
-    r, leaf = np.uint64(r), np.uint64(leaf)
+    r, leaf, one = np.uint64(r), np.uint64(leaf), np.uint64(1)
+    last = np.uint64(chunk.best.shape[1] - 1)
     best, distances, kind = chunk.best, chunk.distances, query.kind
     mask = not_above(gaps, chunk.reach[r]) & query.live[leaf]
     while mask:
@@ -239,13 +271,14 @@ def _offer(
         distance = bounds.exact(
             kind, query.values, query.errors, row, query.neurons, np.uint64(neuron)
         )
-        if bounds.beats(distance, neuron, distances[r, 0], best[r, 0]):
-            best[r, 1], distances[r, 1] = best[r, 0], distances[r, 0]
-            best[r, 0], distances[r, 0] = neuron, distance
-        elif bounds.beats(distance, neuron, distances[r, 1], best[r, 1]):
-            best[r, 1], distances[r, 1] = neuron, distance
-
-        limit = distances[r, 0] if query.best.shape[1] == 1 else distances[r, 1]
-        n_features = chunk.rows.shape[1]
-        chunk.reach[r] = margins.reach(kind, limit, chunk.gain[r], chunk.margin[r], n_features)
+        if bounds.beats(distance, neuron, distances[r, last], best[r, last]):
+            rank = last
+            while rank and bounds.beats(
+                distance, neuron, distances[r, rank - one], best[r, rank - one]
+            ):
+                best[r, rank], distances[r, rank] = best[r, rank - one], distances[r, rank - one]
+                rank -= one
+            best[r, rank], distances[r, rank] = neuron, distance
+            limit, n_features = distances[r, last], chunk.rows.shape[1]
+            chunk.reach[r] = margins.reach(kind, limit, chunk.gain[r], chunk.margin[r], n_features)
         mask &= not_above(gaps, chunk.reach[r]) & ~(1 << lane)

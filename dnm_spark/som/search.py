@@ -1,5 +1,6 @@
 """Each row's best-matching unit (BMU): the answer of an exhaustive float64 search, found fast."""
 
+import math
 import threading
 from typing import Literal, NamedTuple
 
@@ -31,13 +32,16 @@ class Matches(NamedTuple):
 
 
 class Search:
-    """Finds BMUs in one `codebook` of shape (rows, cols, features)."""
+    """Finds BMUs in one `codebook` of shape (rows, cols, features).
+
+    Given (n, features) instead, it finds the nearest of those points, which need form no sheet.
+    """
 
     def __init__(
         self, codebook: np.ndarray, metric: Metric = "euclidean", threads: int = 1
     ) -> None:
         self.metric, self.threads = metric, threads
-        self.n_neurons = codebook.shape[0] * codebook.shape[1]
+        self.n_neurons = math.prod(codebook.shape[:-1])
         self.batch_rows = threads * _ROWS_SORTED_TOGETHER
         self._complete_kind = bounds.MANHATTAN if metric == "manhattan" else bounds.PLAIN
         self._partial_kind = bounds.MANHATTAN if metric == "manhattan" else bounds.SCALED
@@ -54,9 +58,9 @@ class Search:
         self,
         values: np.ndarray,
         errors: np.ndarray | None = None,
-        count: Literal[1, 2] = 1,
+        count: int = 1,
     ) -> Matches:
-        """The `count` nearest neurons of each row; the lowest neuron wins a tie.
+        """The `count` nearest neurons of each row, at most 2 of a sheet's; the lowest wins a tie.
 
         NaN values are left out of a row's distances, and a row with nothing left gets `NO_NEURON`
         at distance NaN. With `errors`, each difference is divided by its error.
@@ -95,7 +99,7 @@ class Search:
                     best=best,
                     distances=distances,
                 )
-                descent.search(query, tiles.layout, descent.new_chunk(tiles), rows)
+                descent.search(query, tiles.layout, descent.new_chunk(tiles, best.shape[1]), rows)
         self._to_metric(distances)
 
     def _kinds(self, errors: np.ndarray) -> tuple[int, int]:

@@ -81,21 +81,25 @@ def aligned(*shape: int) -> np.ndarray:
 
 
 class Tiles:
-    """The tree over one `codebook` of shape (rows, cols, features). Cost: neurons x depth."""
+    """The tree over one `codebook`, (rows, cols, features) or scattered points (n, features).
+
+    Cost: neurons x depth.
+    """
 
     def __init__(self, codebook: np.ndarray, threads: int, shift: bool = True) -> None:
-        rows, cols, n_features = codebook.shape
+        scattered = codebook.ndim == 2
+        rows, cols, n_features = (1,) * scattered + codebook.shape
         self.threads = threads
         self.neurons = read_only(codebook).reshape(-1, n_features)
         tree = layout(rows, cols)
-        if regroup.worth_regrouping(self.neurons):
+        if scattered or regroup.worth_regrouping(self.neurons):
             tree = _regrouped(tree, self.neurons)
         self.layout = tree
         self.origin, self.scale = _frame(self.neurons, shift)
         #: (tiles, features, 16): a leaf's neurons, or the centres of a group's tiles
         self.centres = aligned(len(tree.children), n_features, WIDTH)
         #: (tiles,): mask of the children that can hold a best or second-best unit
-        self.live = _live_children(self.neurons, cols, tree)
+        self.live = tree.real if scattered else _live_children(self.neurons, cols, tree)
 
         def fill(start: int, stop: int) -> None:
             _fill_leaves(self.neurons, self.origin, self.scale, tree, self.centres, start, stop)
@@ -149,7 +153,7 @@ def _live_children(neurons: np.ndarray, cols: int, tree: Layout) -> np.ndarray:
     equal_before = np.zeros(len(neurons), np.uint8)
     for i in range(1, len(neurons)):
         for other in (i - 1, i - cols):
-            if other >= 0 and _equal(neurons, i, other):
+            if other >= 0 and equal(neurons, i, other):
                 equal_before[i] = min(max(equal_before[i], equal_before[other] + 1), 2)
     live = tree.real.copy()
     for tile in range(len(live)):
@@ -161,11 +165,11 @@ def _live_children(neurons: np.ndarray, cols: int, tree: Layout) -> np.ndarray:
 
 
 @step
-def _equal(neurons: np.ndarray, a: int, b: int) -> bool:
+def equal(vectors: np.ndarray, a: int, b: int) -> bool:
     j = 0
-    while j < neurons.shape[1] and neurons[a, j] == neurons[b, j]:
+    while j < vectors.shape[1] and vectors[a, j] == vectors[b, j]:
         j += 1
-    return j == neurons.shape[1]
+    return j == vectors.shape[1]
 
 
 @kernel

@@ -65,6 +65,29 @@ def test_the_lowest_neuron_wins_a_tie(metric, seed, shape):
     np.testing.assert_array_equal(found.neurons, ranked[:, :2])
 
 
+@given(st.integers(0, 2**32), st.integers(1, 700), st.integers(1, 40), st.sampled_from([2, 5, 99]))
+def test_many_nearest_of_scattered_points_with_ties(seed, n_points, count, levels):
+    rng, count = np.random.default_rng(seed), min(count, n_points)
+    points, X = (rng.integers(levels, size=(n, 3)).astype(np.float32) for n in (n_points, 30))
+    ranked = np.argsort(reference.distances(X, points[None]), axis=1, kind="stable")
+    np.testing.assert_array_equal(Search(points).nearest(X, count=count).neurons, ranked[:, :count])
+
+
+@given(seed=st.integers(0, 2**32), spread=st.sampled_from([1e-6, 1e-3, 0.1, 3]))
+def test_cosine_on_a_fine_sheet_with_missing_values(seed, spread):
+    rng = np.random.default_rng(seed)
+    codebook = (sheet(rng, 70, 70, 6, 0) * rng.lognormal(0, 2, 6)).astype(np.float32)
+    X = rng.choice(codebook.reshape(-1, 6), 60) * rng.normal(1, spread, (60, 6))
+    X[:, 2:][rng.random((60, 4)) < 0.4] = np.nan
+    assert_exhaustive(X.astype(np.float32), codebook, "cosine")
+
+
+def test_repeated_rows_share_an_answer_only_if_their_errors_are_equal_too(rng):
+    X, codebook = rng.normal(size=(4, 3))[rng.integers(4, size=900)], sheet(rng, 9, 9, 3, 0.01)
+    assert_exhaustive(X, codebook)
+    assert_exhaustive(X, codebook, errors=rng.choice([0.1, 1], X.shape))
+
+
 def test_four_points_by_hand():
     codebook = np.array([[[0, 0], [3, 0]], [[0, 4], [3, 4]]], np.float32)
     X = np.array([[3, 4], [1.5, 0], [np.nan, 3], [np.nan, np.nan]], np.float32)

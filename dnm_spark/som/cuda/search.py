@@ -1,6 +1,6 @@
 """`Search` on a card. The host builds the tree, and the card walks it."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class CudaSearch(Search):
         )
 
     def nearest(
-        self, values: np.ndarray, errors: np.ndarray | None = None, count: Literal[1, 2] = 1
+        self, values: np.ndarray, errors: np.ndarray | None = None, count: int = 1
     ) -> Matches:
         rows = Rows(values, None, errors)
         found = Matches(np.empty((len(values), count), np.int32), np.empty((len(values), count)))
