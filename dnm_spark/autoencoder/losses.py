@@ -60,7 +60,7 @@ class Objective:
 def jacobian_norms(encoder: keras.Sequential, inputs: tf.Tensor) -> tf.Tensor:
     """Per row, the squared Frobenius norm of a dense encoder's Jacobian.
 
-    That is W1 D1 W2 D2 ..., with each layer's slopes on the diagonal of D. The first layer enters
+    That is W1 D1 W2 D2 ..., with each layer's slopes on the diagonal of D. Many features enter
     through W1'W1, so that nothing is rows x features x latent.
     """
     slopes = []
@@ -70,11 +70,17 @@ def jacobian_norms(encoder: keras.Sequential, inputs: tf.Tensor) -> tf.Tensor:
             tape.watch(before)
             inputs = layer.activation(before)
         slopes.append(tape.gradient(inputs, before))
+    first, *later = (layer.kernel for layer in encoder.layers)
+    gram = tf.matmul(first, first, True)
+    if len(later) == 1 and encoder.layers[-1].activation is keras.activations.linear:
+        form = gram * tf.matmul(later[0], later[0], transpose_b=True)  # the same for every row
+        return tf.reduce_sum(slopes[0] @ form * slopes[0], 1)
     rest = tf.linalg.diag(slopes[-1])  # (rows, latent, width of the layer reached)
-    for layer, slope in zip(encoder.layers[:0:-1], slopes[-2::-1], strict=True):
-        rest = tf.tensordot(rest, layer.kernel, [[2], [1]]) * slope[:, None]
-    first = encoder.layers[0].kernel
-    return tf.reduce_sum(tf.tensordot(rest, tf.matmul(first, first, True), 1) * rest, [1, 2])
+    for kernel, slope in zip(later[::-1], slopes[-2::-1], strict=True):
+        rest = tf.tensordot(rest, kernel, [[2], [1]]) * slope[:, None]
+    if first.shape[0] < first.shape[1]:
+        return tf.reduce_sum(tf.square(tf.tensordot(rest, first, [[2], [1]])), [1, 2])
+    return tf.reduce_sum(tf.tensordot(rest, gram, 1) * rest, [1, 2])
 
 
 def neighbour_loss(rows: tf.Tensor, neighbours: tf.Tensor) -> tf.Tensor:

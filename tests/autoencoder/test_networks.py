@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dnm_spark.autoencoder.architectures import Autoencoder, as_arrays
@@ -64,6 +64,8 @@ def test_an_image_of_another_size_is_refused():
 
 
 @settings(max_examples=20)
+@example([7], "tanh", "linear")
+@example([7, 3], "relu", "linear")
 @given(st.lists(st.integers(1, 7), max_size=3), ACTIVATIONS, ACTIVATIONS | st.just("linear"))
 def test_the_contractive_term_equals_autodiff(hidden, activation, last):
     rng = np.random.default_rng(0)
