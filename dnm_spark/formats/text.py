@@ -58,8 +58,12 @@ def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
     kinds |= dict.fromkeys(text, Kind.TEXT)
     if dialect.separator == " ":
         block = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]+", b" ", block))
-    _check_quotes(block, dialect)
+    has_quotes = b'"' in block
+    if has_quotes and block.count(b'"') % 2:
+        _check_quotes(block, dialect)
     table = _parse(block, dialect, kinds)
+    if has_quotes and len(table) < block.rstrip().count(b"\n") + 1:  # two open quotes pair up
+        _check_quotes(block, dialect)
     # Among reals alone, such a line may be a row whose every value is missing.
     only_reals = set(dialect.kinds.values()) <= {Kind.REAL, Kind.EMPTY}
     if not only_reals and all(column.null_count for column in table):
@@ -99,8 +103,6 @@ def _blocks(file: IO[bytes], past: int | None, size: int) -> Iterator[bytes]:
 
 def _check_quotes(block: bytes, dialect: Dialect) -> None:
     """A quote left open would take the rows below it for one cell's text."""
-    if b'"' not in block or block.count(b'"') % 2 == 0:
-        return
     mark = re.escape(dialect.separator.encode())
     quoted = re.finditer(
         rb"(?m)(?:^|" + mark + rb')"((?:[^"]|"")*+)("(?=\s|' + mark + rb"|\Z))?", block

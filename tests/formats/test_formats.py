@@ -258,9 +258,10 @@ def test_long_ids_with_a_point_stay_exact_and_units_are_refused(tmp_path):
 def test_an_open_quote_is_refused_but_an_inch_mark_is_text(tmp_path):
     (tmp_path / "a.csv").write_text('x,note\n1,5" aperture\n2,"a, b"\n3,c\n')
     assert read(tmp_path / "a.csv")["note"].to_pylist() == ['5" aperture', "a, b", "c"]
-    (tmp_path / "a.csv").write_text('x,note\n1,a\n2,"faint\n3,"c"\n4,d\n')
-    with pytest.raises(DnmError, match="quote before 'faint' is never closed"):
-        read(tmp_path / "a.csv")
+    for third in '"c"', '"also open':
+        (tmp_path / "a.csv").write_text(f'x,note\n1,a\n2,"faint\n3,{third}\n4,d\n')
+        with pytest.raises(DnmError, match="quote before 'faint' is never closed"):
+            read(tmp_path / "a.csv")
 
 
 def test_ids_stay_exact_beside_one_that_a_spreadsheet_spoiled(tmp_path):
