@@ -22,4 +22,5 @@ def main(names: tuple[str, ...]) -> None:
         importlib.import_module(f"benchmarks.{name}").run()
 
 
-main()
+if __name__ == "__main__":
+    main()

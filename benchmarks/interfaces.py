@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
@@ -61,10 +64,9 @@ def jobs(folder: Path) -> None:
             "dnm fit": timed(partial(_call, DNM, "fit", *flags))[0],
             "spark-submit": timed(partial(_call, *submit, *flags))[0],
         }
-        with own_session(None, None) as spark:
-            found |= _in_session(spark, path, shape, "")
-        with connect_server(folder) as url, own_session(None, url) as spark:
-            found |= _in_session(spark, path, shape, ", Connect")
+        for connect in False, True:
+            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                found |= fresh.submit(_in_session, path, shape, connect).result()
         for name, own in found.items():
             seconds.setdefault(name, []).append(own)
     row = table("A plain map of 16 features, seconds", "", *(f"{n:,} rows" for n, _ in SIZES))
@@ -72,7 +74,13 @@ def jobs(folder: Path) -> None:
         row(name, *own)
 
 
-def _in_session(spark: SparkSession, path: Path, shape: tuple, kind: str) -> dict[str, float]:
+def _in_session(path: Path, shape: tuple, connect: bool) -> dict[str, float]:
+    server = connect_server(path.parent) if connect else nullcontext()
+    with server as url, own_session(None, url) as spark:
+        return {n + ", Connect" * connect: x for n, x in _calls(spark, path, shape).items()}
+
+
+def _calls(spark: SparkSession, path: Path, shape: tuple) -> dict[str, float]:
     """Each is the better of two, so the session's start is left out."""
     run, out, frame = path.with_name("run"), path.with_name("out"), spark.read.parquet(str(path))
     stage = DeepNeuralMap(autoencoder="none", mapShape=shape)
@@ -87,8 +95,7 @@ def _in_session(spark: SparkSession, path: Path, shape: tuple, kind: str) -> dic
         ),
         "Spark's read and write": partial(frame.write.parquet, f"{out}2", "overwrite"),
     }
-    found = {"ml fit": ml_seconds} | {name: timed(work, 200, 2)[0] for name, work in works.items()}
-    return {name + kind: own for name, own in found.items()}
+    return {"ml fit": ml_seconds} | {name: timed(work, 200, 2)[0] for name, work in works.items()}
 
 
 def _call(*command: object) -> None:

@@ -68,5 +68,5 @@ def _driver_bytes(spark: SparkSession, folder: Path) -> None:
     for tasks in (2, 8, 32):
         source = SparkSource(Latent(spark, folder, 12), "euclidean", tasks)
         fixed = FixedPoint.fitting(source.summary(Sampling(0, 0, 1)))
-        results = source.results(codebook, fixed, 1, 0, fixed.empty(300 * 300).nbytes)
-        row(tasks, sum(a.nbytes + b.nbytes for result in results for a, b in result))
+        results = source.results(codebook, fixed, 1, 0)
+        row(tasks, sum(a.nbytes + b.nbytes for a, b in results))

@@ -40,7 +40,7 @@ def run() -> None:
         wanted[FEATURES].to_parquet(survey)
         for kind, shape in ("none", "30x30"), ("none", "300x300"), ("basic", "300x300"):
             pipeline.fit(survey, run_folder, {"autoencoder": kind, "map": shape}, QUIET)
-            pipeline.lookup(run_folder, reference, "redshift", out, options=QUIET)
+            pipeline.lookup(run_folder, reference, "redshift", out, options=QUIET, extrapolate=True)
             found = pd.read_parquet(out / "rows").sort_values("row_id")
             report(f"{shape}, autoencoder {kind}", found.prediction, found.uncertainty)
 

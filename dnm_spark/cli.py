@@ -194,22 +194,28 @@ def compare(table: str, out: str, **given: Any) -> None:
 @click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 @click.option("--table", metavar="INPUT", help="Rows to look up. Default: the run's own.")
 @click.option("--where", metavar="SQL", help="The rows that weights and distribution describe.")
-@click.option("--kind", type=click.Choice(["auto", "class", "value"]), default="auto")
+@click.option(
+    "--kind", type=click.Choice(["auto", "class", "value"]), default="auto", help="Of the column."
+)
+@click.option("--extrapolate", is_flag=True, help="Also predict where the reference has no rows.")
 @_reading_options
 @_job_options
 def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> None:
     """Give rows a class or a value from the REFERENCE rows near them on the map in RUN."""
     from dnm_spark import pipeline
 
-    asked = {name: given.pop(name) for name in ("table", "where", "kind")}
+    asked = {name: given.pop(name) for name in ("table", "where", "kind", "extrapolate")}
     reading, options = _split(given)
     found = pipeline.lookup(run, reference, column, out, **asked, options=options, reading=reading)
     click.echo(
-        "Gave {rows:,} rows a {kind} from {reference_rows:,} reference rows "
+        "Looked up a {kind} for {rows:,} rows among {reference_rows:,} reference rows "
         "({unusable_reference_rows:,} more have no value or no features).\n"
         "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie in "
         "{uncovered_regions:,} regions that the reference does not cover.".format(**found)
     )
+    if found["uncovered_rows"] and not asked["extrapolate"]:
+        click.echo("Their prediction is null; --extrapolate gives them the nearest rows'.")
+    click.echo(f"The rows are in {out.rstrip('/')}/rows.")
 
 
 @dnm.command()
@@ -217,7 +223,9 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
 @click.argument("table", metavar="INPUT")
 @click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
 @click.option("--columns", default="", metavar="a,b,mag_*", help="Default: only count the rows.")
-@click.option("--by", type=click.Choice(["neuron", "cluster"]), default="neuron")
+@click.option(
+    "--by", type=click.Choice(["neuron", "cluster"]), default="neuron", help="Default: neuron."
+)
 @click.option("--per", metavar="COL", help="Also group by this column: a sample or a class.")
 @_reading_options
 @_job_options
@@ -254,9 +262,12 @@ def convert(table: str, out: str, text: str, **given: Any) -> None:
 def export(results: str, out: str, table: str | None, overwrite: bool, **given: Any) -> None:
     """Write RESULTS (a run, or the folder of assign or lookup) as one file. Needs no Spark."""
     from dnm_spark.export import export as write
+    from dnm_spark.progress import Reporter
 
     reading = {name: value for name, value in given.items() if value is not None}
-    click.echo(f"Wrote {write(results, out, table, overwrite, reading):,} rows to {out}.")
+    with Reporter().waiting("Exporting"):
+        n_rows = write(results, out, table, overwrite, reading)
+    click.echo(f"Wrote {n_rows:,} rows to {out}.")
 
 
 @dnm.command()
@@ -271,8 +282,11 @@ def report(run: str) -> None:
 @dnm.command()
 def install_horovod() -> None:
     """Build Horovod for this environment, which --workers above 1 needs."""
+    from dnm_spark.progress import Reporter
+
     click.echo("Compiling Horovod; this takes a few minutes.", err=True)
-    horovod_build.install_horovod()
+    with Reporter().stage("horovod"):
+        horovod_build.install_horovod()
     click.echo("Horovod is installed.", err=True)
 
 

@@ -24,7 +24,7 @@ from dnm_spark.formats.registry import PARQUET
 from dnm_spark.model import Model
 from dnm_spark.settings import Settings
 from dnm_spark.tables.arrays import as_matrix, width_of
-from dnm_spark.tables.joining import beside, findings, in_order_of
+from dnm_spark.tables.joining import UNORDERED, beside, findings, in_order_of
 
 MAX_BYTES = 8 << 30  # of the results, and of the table
 
@@ -58,6 +58,11 @@ def export(
         raise DnmError("Give the .h5ad file that the results are about as --table.")
 
     own = next((folder / n for n in ("assignments", "rows") if (folder / n).exists()), folder)
+    if files and any((place / UNORDERED).exists() for place in (own, folder / "latent")):
+        raise DnmError(
+            f"{results} came from a table with no lasting order, so its row_id is no position in "
+            f"{table}; map the files themselves, or give the table an id."
+        )
     rows = _whole(_every(ParquetFiles.written(own)))
     join = partial(
         in_order_of, by_position=None if model is None else not model.preparation.choice.id

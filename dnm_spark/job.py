@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,11 +73,10 @@ def started(
     folder = paths.located(out)
     for table in tables:
         _check_table(table, folder)
-    with (
-        staged(folder, parts, options.overwrite, resumable) as work,
-        own_session(options.master, options.remote, slots) as spark,
-        spark_work(),
-    ):
+    with staged(folder, parts, options.overwrite, resumable) as work, ExitStack() as stack:
+        with Reporter(options.quiet).waiting("Starting Spark"):
+            spark = stack.enter_context(own_session(options.master, options.remote, slots))
+        stack.enter_context(spark_work())
         if not is_one_machine(spark):
             _check_shared(spark, work.scratch / "shared", folder)
         yield Job(spark, work, options)

@@ -8,7 +8,6 @@ import json
 import os
 import random
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ import psutil
 
 from dnm_spark import paths
 from dnm_spark.errors import DnmError
+from dnm_spark.timer import repeating
 
 _PREFIX = f"{paths.HIDDEN}lease-"
 RENEWAL_SECONDS, EXPIRY_SECONDS = 15, 120
@@ -27,27 +27,22 @@ RENEWAL_SECONDS, EXPIRY_SECONDS = 15, 120
 @contextmanager
 def lease(folder: Path) -> Iterator[Callable[[], None]]:
     """Gives a check that the folder is still this job's."""
-    own, finished = folder / f"{_PREFIX}{uuid.uuid4().hex}", threading.Event()
+    own = folder / f"{_PREFIX}{uuid.uuid4().hex}"
 
     def renew() -> None:
-        while not finished.wait(RENEWAL_SECONDS):
-            with suppress(OSError):
-                if own.exists():
-                    _sign(own)
+        with suppress(OSError):
+            if own.exists():
+                _sign(own)
 
     def check() -> None:
         if not own.exists():
             raise DnmError(f"Another job took over {folder} while this one stood still.")
 
-    thread = threading.Thread(target=renew, daemon=True)
     try:
         _acquire(folder, own)
-        thread.start()
-        yield check
+        with repeating(renew, RENEWAL_SECONDS):
+            yield check
     finally:
-        finished.set()
-        if thread.is_alive():
-            thread.join()
         with suppress(OSError):
             own.unlink()
 

@@ -1,7 +1,7 @@
 """A trained model, and its stored form in `model/`: JSON and NumPy arrays, never pickle."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -52,7 +52,9 @@ class Model:
     @property
     def nbytes(self) -> int:
         """Roughly."""
-        return 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
+        layers = [*self.network.encoder, *self.network.decoder] if self.network else []
+        of_map = 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
+        return of_map + sum(layer.kernel.nbytes for layer in layers)
 
     def reading(self, format_name: str) -> dict[str, Any]:
         """The settings that read a table of that format as the training table was read."""
@@ -86,7 +88,7 @@ class Model:
         description = {
             "format": FORMAT,
             "settings": self.settings.model_dump(mode="json"),
-            "preparation": asdict(self.preparation),
+            "preparation": TypeAdapter(Preparation).dump_python(self.preparation),
             "records": self.records,
             "network": self.network and _save_network(self.network, folder / "network.npz"),
             "map": self.codebook is not None,

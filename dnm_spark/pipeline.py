@@ -21,14 +21,12 @@ from dnm_spark.export import export
 from dnm_spark.job import Options, started
 from dnm_spark.model import Model
 from dnm_spark.progress import following
-from dnm_spark.report.comparison import write_comparison
 from dnm_spark.report.page import write_report
 from dnm_spark.run import Run
 from dnm_spark.runfolder import staged
 from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings, listed
 from dnm_spark.spark.barrier import check_horovod, check_slots
 from dnm_spark.spark.cards import check_cards
-from dnm_spark.spark.compare import draw_sample, run_trials
 from dnm_spark.spark.inputs import Input
 from dnm_spark.spark.session import session
 from dnm_spark.stages import Stages
@@ -128,6 +126,9 @@ def compare(
     options: Options = Options(),
 ) -> pd.DataFrame:
     """Train and score each `autoencoder` on each `map` of `settings`; return a row per trial."""
+    from dnm_spark.report.comparison import write_comparison
+    from dnm_spark.spark.compare import draw_sample, run_trials  # loads scikit-learn
+
     trials = design.trials(settings)
     first = trials[0][0]
     with started([table], out, ("trials.csv", "figures"), options) as job:

@@ -69,7 +69,7 @@ def place_in_memory(place: Placer, data: pd.DataFrame | pa.Table | np.ndarray) -
     return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
 
-def as_pandas(placed: pa.Table) -> pd.DataFrame:
+def as_pandas(placed: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     """A neuron stays a whole number where another is missing."""
     return placed.to_pandas(types_mapper={pa.int32(): pd.Int32Dtype()}.get)
 

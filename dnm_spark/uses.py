@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from dnm_spark import paths
 from dnm_spark.analysis.coverage import Coverage, distribution
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.parts import write_file
@@ -27,9 +28,10 @@ from dnm_spark.spark.table import ParquetTable, select_like
 from dnm_spark.spark.writing import write
 from dnm_spark.tables.arrays import as_lists
 from dnm_spark.tables.columns import find, matching
+from dnm_spark.tables.joining import UNORDERED
 from dnm_spark.tables.names import carried_names
 
-PARQUET_PARTS = ("part-*", ".part-*", "_SUCCESS", "._SUCCESS.crc", "*.parquet")
+PARQUET_PARTS = ("part-*", ".part-*", "_SUCCESS", "._SUCCESS.crc", "*.parquet", UNORDERED)
 _LOOKUP_PARTS = ("rows", "reference.parquet", "uncovered.parquet", "distribution.parquet")
 
 Reading = Mapping[str, Any] | None
@@ -45,10 +47,13 @@ def assign(
     """Place the rows of `table` on a run's map, write them to `out`, and return their counts."""
     model = Run(run).model
     with started([table], out, PARQUET_PARTS, options) as job, job.reporter.stage("assign"):
-        selection = select_like(job.table(table, reading or {}, model), model.preparation)
+        source = job.source(table, reading or {}, model)
+        selection = select_like(source.table(job.scratch()), model.preparation)
         unplaced = More({"flagged": pa.bool_()}, lambda *parts: [parts[-1].neurons[:, 0] < 0])
         placed = place(Placeable.of(selection), model, unplaced)
         written = write(placed.renamed(carried_names(selection.choice)), job.work.new, "flagged")
+        if not (source.ordered or selection.choice.id):
+            paths.write(job.work.new / UNORDERED, b"")
     old, new = model.preparation.choice, selection.choice
     if old.id and not new.id:
         job.reporter.say(f"The table has no '{old.id}', so rows are numbered by row_id.")
@@ -96,10 +101,12 @@ def lookup(
     kind: Kind = "auto",
     options: Options = Options(),
     reading: Reading = None,
+    extrapolate: bool = False,
 ) -> dict[str, Any]:
     """Give the run's rows, or those of `table`, a class or value from the reference's `column`.
 
-    The reference's weights and the column's distribution describe the rows that meet `where`.
+    Rows that the reference does not cover get one only with `extrapolate`. The reference's weights
+    and the column's distribution describe the rows that meet `where`.
     """
     found, inputs = Run(run), [reference] if table is None else [reference, table]
     model, neurons = found.model, found.neurons
@@ -112,13 +119,18 @@ def lookup(
         if table is None:
             latent = Latent(job.spark, found.folder / "latent", model.n_latent)
             rows, choice, extras = Placeable.of_latent(latent), model.preparation.choice, []
+            ordered = not (found.folder / "latent" / UNORDERED).exists()
         else:
-            source = job.table(table, reading or {}, model)
-            selection = select_like(source, model.preparation, extras=mentioned(where, source))
+            source = job.source(table, reading or {}, model)
+            read, ordered = source.table(job.scratch()), source.ordered
+            selection = select_like(read, model.preparation, extras=mentioned(where, read))
             rows, choice = Placeable.of(selection), selection.choice
             extras = selection.numbers.names(choice.extras)
-        predicted = predict(rows, model, known, coverage.covered).renamed(carried_names(choice))
-        n_rows = write(with_selected(predicted, where, extras), new / "rows").rows
+        predicted = predict(rows, model, known, coverage.covered, extrapolate)
+        named = with_selected(predicted.renamed(carried_names(choice)), where, extras)
+        n_rows = write(named, new / "rows").rows
+        if not (ordered or choice.id):
+            paths.write(new / "rows" / UNORDERED, b"")
 
         names = ["neuron", "selected"] if where else ["neuron"]
         written = ParquetTable.written(job.spark, new / "rows").frame(names)

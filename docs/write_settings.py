@@ -3,25 +3,27 @@
 from pathlib import Path
 
 from dnm_spark.cli import flag, meaning
-from dnm_spark.settings import Settings
+from dnm_spark.ml.params import param_name
+from dnm_spark.settings import ReadSettings, Settings
 
 HEAD = """# Settings
 
 `dnm fit` and `dnm stage` take these flags. `--config FILE.toml` takes them as keys without the
 dashes, and flags win over the file; `conf/` has examples. `pipeline.fit` takes them as a
-dictionary, with `_` for `-`.
+dictionary, with `_` for `-`, and [`dnm_spark.ml`](clusters.md#spark-ml) as Params.
 
-| Flag | Meaning |
-|---|---|
+| Flag | Param | Meaning |
+|---|---|---|
 """
 
 
 def page() -> str:
-    rows = [
-        (flag(name, field).replace("|", r"\|"), meaning(field))
-        for name, field in Settings.model_fields.items()
-    ]
-    return HEAD + "".join(f"| `{typed}` | {words} |\n" for typed, words in rows)
+    text = HEAD
+    for name, field in Settings.model_fields.items():
+        typed = flag(name, field).replace("|", r"\|")
+        param = "" if name in ReadSettings.model_fields else f"`{param_name(name)}`"
+        text += f"| `{typed}` | {param} | {meaning(field)} |\n"
+    return text
 
 
 if __name__ == "__main__":

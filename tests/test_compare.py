@@ -48,7 +48,7 @@ def test_labels_do_not_reach_the_maps(source, tmp_path, rng):
         for path in (source, tmp_path / "shuffled.parquet")
     )
     assert true.algorithm.tolist() == ["online", "batch"]
-    blind = ["convergence_index", "convergence_index_all_rows", "n_clusters"]
+    blind = ["convergence_index", "convergence_index_sampled", "n_clusters"]
     pd.testing.assert_frame_equal(true[blind], shuffled[blind])
     assert true.accuracy.min() > 0.9 > 0.45 > shuffled.accuracy.max()
 

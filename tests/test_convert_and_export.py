@@ -87,6 +87,19 @@ def test_a_column_called_row_id_is_not_taken_for_the_position(rng, tmp_path):
         pipeline.export(tmp_path / "run" / "assignments", tmp_path / "other.csv", path)
 
 
+def test_rows_of_a_dataframe_are_not_joined_by_position(spark, rng, tmp_path):
+    pd.DataFrame({"x": rng.random(40)}).to_parquet(path := tmp_path / "in.parquet")
+    frame, run = spark.read.parquet(str(path)).orderBy("x"), tmp_path / "run"
+    pipeline.fit(frame, run, PLAIN)
+    pipeline.assign(run, frame, tmp_path / "assign")
+    pipeline.lookup(run, path, "x", tmp_path / "lookup")
+    for name in "run", "assign", "lookup":
+        with pytest.raises(DnmError, match="no lasting order"):
+            pipeline.export(tmp_path / name, tmp_path / "out.csv", path)
+    pipeline.assign(run, path, tmp_path / "assign", pipeline.Options(overwrite=True))
+    assert pipeline.export(tmp_path / "assign", tmp_path / "out.csv", path) == 40
+
+
 def test_sparse_counts_from_anndata_and_back(rng, tmp_path):
     kind, genes = np.arange(300) % 3, pd.DataFrame(index=[f"g{i}" for i in range(60)])
     rates = np.where(np.arange(60) // 20 == kind[:, None], 3, 0.1) * rng.uniform(1, 9, (300, 1))

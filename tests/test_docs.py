@@ -2,17 +2,23 @@
 
 import re
 import runpy
+import shlex
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
+from astropy.table import Table
+
+from dnm_spark import demo
+from dnm_spark.cli import dnm
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
-    page.name: "\n".join(found)
+    page.name: found
     for page in PAGES
-    if (found := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if (found := re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
 
@@ -28,10 +34,22 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_python_examples_run(spark, blobs, tmp_path, monkeypatch, name):
+def test_examples_run(spark, tmp_path, monkeypatch, name):
+    """Those that install things or start a cluster are the business of `.ci/`'s scripts."""
     monkeypatch.chdir(tmp_path)
-    blobs.drop(columns="object id").to_parquet("table.parquet")
-    exec(EXAMPLES[name], {})
+    survey, spectra = demo.galaxies(3000)
+    survey["class"] = np.where(survey.mag_g - survey.mag_r > 0.8, "red", "blue")
+    survey.to_parquet("survey.parquet")
+    Table.from_pandas(survey).write("survey.fits")
+    survey[:50].to_csv("new_rows.csv", index=False)
+    spectra.to_parquet("spectra.parquet")
+    demo.write_cells("cells.h5ad", 300)
+    names = {}
+    for language, text in EXAMPLES[name]:
+        if language == "python":
+            exec(text, names)
+        for line in re.findall(r"(?m)^(?:\./run )?dnm (?!demo)(.*)", text.replace("\\\n", "")):
+            dnm(shlex.split(line, comments=True), standalone_mode=False)
 
 
 def test_databricks_gets_every_requirement_but_spark():

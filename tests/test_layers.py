@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "dnm_spark"
-WITHOUT_SPARK = """errors quiet paths lease runfolder progress horovod_build som analysis
+WITHOUT_SPARK = """errors quiet timer paths lease runfolder progress horovod_build som analysis
     estimator settings tables formats autoencoder model checkpoints records placing run
     map_features comparison report export tracking demo"""
 WITH_SPARK = "spark ml job stages uses pipeline cli __main__ __init__"

@@ -74,11 +74,12 @@ def test_a_reference_that_lacks_a_population(folder, survey, tmp_path):
     reference.to_csv(tmp_path / "reference.csv", index=False)
     arguments = folder / "run", tmp_path / "reference.csv", "--out", tmp_path / "out"
     said = command("lookup", *arguments, "--column", "code")
-    assert "Gave 6,000 rows a class from 1,250 reference rows (1 more" in said
+    assert "a class for 6,000 rows among 1,250 reference rows (1 more" in said
 
     rows, placed = read(tmp_path / "out" / "rows"), read(folder / "run" / "assignments")
     assert rows.loc[7, ["prediction", "probability", "covered"]].isna().all()
-    assert (rows.prediction[:4000].drop(7) == survey.code[:4000].drop(7)).all()
+    assert rows.prediction.notna().equals(rows.covered.eq(True))
+    assert (rows.prediction == survey.code)[:4000][rows.covered[:4000].eq(True)].all()
     assert rows.covered[4000:].mean() < 0.03 < 0.97 < rows.covered[:4000].mean()
     uncovered = pd.read_parquet(tmp_path / "out" / "uncovered.parquet")
     assert set(uncovered.neuron) == set(placed.neuron[rows.covered.eq(False)])
@@ -95,11 +96,14 @@ def test_values_and_their_distribution_over_a_selection(folder, survey, tmp_path
     survey[::3].to_parquet(tmp_path / "reference.parquet")
     where = "a > 3 AND `red shift` < 20 AND cluster >= 0"
     arguments = folder / "run", tmp_path / "reference.parquet", "red shift", tmp_path / "out"
-    found = pipeline.lookup(*arguments, table=folder / "survey.parquet", where=where)
+    found = pipeline.lookup(
+        *arguments, table=folder / "survey.parquet", where=where, extrapolate=True
+    )
     rows, truth = read(tmp_path / "out" / "rows"), survey["red shift"]
     chosen = (survey.a > 3) & (truth < 20)
     assert (found["kind"], found["selected_rows"]) == ("value", chosen.sum())
     assert rows.selected.equals(chosen)
+    assert rows.prediction.notna().equals(rows.neuron.notna())
     assert ((rows.prediction - truth).abs() < 2 * rows.uncertainty).mean() > 0.9
     assert (rows.prediction - truth)[4000:].std() < 0.3 * truth[4000:].std()
     shares = pd.read_parquet(tmp_path / "out" / "distribution.parquet")

@@ -8,6 +8,7 @@ from dnm_spark.analysis.outliers import completed
 from dnm_spark.analysis.peaks import density_peaks
 from dnm_spark.analysis.purity import commonest
 from dnm_spark.som.lattice import Lattice
+from dnm_spark.som.plan import MAX_SAMPLE_VALUES
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.summary import Sampling
 
@@ -15,7 +16,8 @@ SAMPLE_ROWS, SAMPLE_VALUES = 16_384, 4 << 20
 
 
 def sampling(seed: int, n_features: int) -> Sampling:
-    return Sampling(seed, 0, max(min(SAMPLE_ROWS, SAMPLE_VALUES // n_features), 2048))
+    fewest = min(2048, max(MAX_SAMPLE_VALUES // n_features, 256))
+    return Sampling(seed, 0, max(min(SAMPLE_ROWS, SAMPLE_VALUES // n_features), fewest))
 
 
 def find_clusters(

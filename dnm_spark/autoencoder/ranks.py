@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from dnm_spark.autoencoder.network import Trained
 from dnm_spark.autoencoder.shard import Shard
-from dnm_spark.horovod_build import horovod_installed
+from dnm_spark.errors import DnmError
+from dnm_spark.horovod_build import INSTALL_COMMAND, horovod_installed
 from dnm_spark.quiet import output_to
 from dnm_spark.settings import Settings
 
@@ -102,7 +103,12 @@ def joined(threads: int, cards: Sequence[int] = ()) -> Iterator[Ranks]:
             own = [card for number, card in enumerate(present) if number in cards]
             tensorflow.config.set_visible_devices(own, "GPU")
         if horovod_installed():
-            import horovod.tensorflow as horovod
+            try:
+                import horovod.tensorflow as horovod
+            except (ImportError, OSError, tensorflow.errors.NotFoundError) as error:
+                raise DnmError(
+                    f"Horovod does not fit this TensorFlow; run `{INSTALL_COMMAND}` again. {error}"
+                ) from None
     if not horovod_installed():
         yield Ranks()
         return

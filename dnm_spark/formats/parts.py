@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.request import TABLE_BYTES
+from dnm_spark.formats.request import COLUMN_BYTES, TABLE_BYTES
 from dnm_spark.paths import creating
 from dnm_spark.tables.arrays import is_vector
 from dnm_spark.tables.batching import runs_of
@@ -29,7 +29,8 @@ def write_parts(tables: Iterable[pa.Table], folder: Path, stem: str) -> list[Par
     for schema, run in groupby(filled, key=lambda table: table.schema):
         name, rows = f"part-{stem}-{len(parts):05d}.parquet", 0
         with creating(folder / name) as file, _writer(file, schema) as writer:
-            groups = runs_of(TABLE_BYTES / 2, run, pa.Table.get_total_buffer_size)
+            least = max(TABLE_BYTES / 2, COLUMN_BYTES * len(schema))
+            groups = runs_of(least, run, pa.Table.get_total_buffer_size)
             for group in map(pa.concat_tables, groups):
                 writer.write_table(
                     group, max(TABLE_BYTES * len(group) // (group.nbytes + 1), 4096) * 2

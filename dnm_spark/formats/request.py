@@ -14,6 +14,7 @@ from dnm_spark.tables.columns import Finder, some_of
 T = TypeVar("T")
 
 TABLE_BYTES = 16 << 20  # about the size of each table that a reader yields
+COLUMN_BYTES = 4096  # each column of a table has a cost of its own, which this much makes up for
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from dnm_spark.formats.dialect import (
     Kind,
     sniff,
 )
-from dnm_spark.formats.request import Request
+from dnm_spark.formats.request import COLUMN_BYTES, TABLE_BYTES, Request
 from dnm_spark.formats.spellings import exact, typed
 from dnm_spark.formats.streams import opened
 from dnm_spark.tables.columns import Finder
@@ -44,7 +44,8 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
             if request.piece:  # a line belongs to the piece that holds its first byte
                 file.seek(first - 1)
                 file.readline()
-        for block in _blocks(file, past, request.table_bytes):
+        widening = max(COLUMN_BYTES * len(dialect.kinds) // TABLE_BYTES, 1)
+        for block in _blocks(file, past, widening * request.table_bytes):
             yield parse(block, dialect, request)
 
 

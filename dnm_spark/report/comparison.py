@@ -17,9 +17,9 @@ _COLUMNS = {
     "homogeneity": ("homog.", ".3f"),
     "n_clusters": ("nclust", ".1f"),
     "map_seconds": ("time", ".2f"),
-    "convergence_index": ("conv.", ".3f"),
+    "convergence_index_sampled": ("conv.", ".3f"),
     "latent": ("dim", ".0f"),
-    "convergence_index_all_rows": ("conv. all", ".3f"),
+    "convergence_index": ("conv. all", ".3f"),
     "adjusted_rand": ("ARI", ".3f"),
     "accuracy": ("held-out", ".3f"),
 }

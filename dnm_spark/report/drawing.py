@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -35,7 +36,8 @@ def map_figure(lattice: Lattice) -> Axes:
 def save(ax: Axes, path: Path) -> None:
     with warnings.catch_warnings(), creating(path) as file:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        ax.figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})  # type: ignore[union-attr]
+        # savefig would draw it twice.
+        FigureCanvasAgg(ax.figure).print_png(file, pil_kwargs={"compress_level": 1})  # type: ignore[arg-type]
 
 
 def as_text(words: object) -> str:

@@ -26,6 +26,7 @@ from dnm_spark.spark.tasks import is_connect, setting, task_slots
 from dnm_spark.spark.work import SPARK_ERRORS
 
 _START_SECONDS = 30  # for a new application's executors to report, or a barrier stage to begin
+_REPLACING_SECONDS = 15  # for a lost executor's successor
 
 
 def check_horovod(workers: int) -> None:
@@ -51,7 +52,8 @@ def check_slots(spark: SparkSession, workers: int) -> None:
                 "--workers, or a cluster of a fixed size with that many free cores."
             )
         return
-    deadline = 0 if is_local else spark.sparkContext.startTime / 1000 + _START_SECONDS
+    started = spark.sparkContext.startTime / 1000
+    deadline = 0 if is_local else max(started + _START_SECONDS, time.time() + _REPLACING_SECONDS)
     while (slots := task_slots(spark) or 0) < workers and time.time() < deadline:
         time.sleep(0.25)
     if slots < workers:

@@ -19,7 +19,7 @@ from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.shipping import lent
+from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.table import Table
 from dnm_spark.spark.tasks import task_random, task_threads
 from dnm_spark.tables.columns import find
@@ -61,11 +61,10 @@ def run_trials(
     progress: Path,
 ) -> list[Outcome]:
     """Each finished trial leaves a note in `progress`."""
-    with lent(spark, sample, sample.rows.values.nbytes) as fetch:
-        numbers = spark.range(len(trials), numPartitions=len(trials))
-        return list(
-            gathered(numbers.mapInArrow(partial(_trials, fetch, design, trials, progress), PACKED))
-        )
+    fetch = shipped(spark, sample, sample.rows.values.nbytes)
+    numbers = spark.range(len(trials), numPartitions=len(trials))
+    task = partial(_trials, fetch, design, trials, progress)
+    return list(gathered(numbers.mapInArrow(task, PACKED)))
 
 
 def _trials(

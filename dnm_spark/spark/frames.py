@@ -36,7 +36,7 @@ class FrameSource(Source):
         self, frame: DataFrame, name: str, stamp: str | None = None, files: Sequence[str] = ()
     ) -> None:
         self.spark, self.format, self.stamp = frame.sparkSession, name, stamp
-        self._frame, self._files = frame, files
+        self._frame, self._files, self.ordered = frame, files, bool(files)
 
     def schema(self) -> pa.Schema:
         return arrow_schema(self._frame.schema)

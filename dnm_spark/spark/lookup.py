@@ -22,6 +22,7 @@ from dnm_spark.spark.frames import under_plain_names
 from dnm_spark.spark.scan import Scan, reduced
 from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.table import Table, select_like
+from dnm_spark.spark.tasks import task_threads
 from dnm_spark.tables.arrays import as_lists, as_matrix
 from dnm_spark.tables.columns import find
 from dnm_spark.tables.names import carried_names
@@ -79,7 +80,9 @@ def read_reference(table: Table, model: Model, column: str, kind: Kind) -> Refer
     return Reference(*table_part, usable, bmus, values, None, ValueLookup(vectors, bmus, values))
 
 
-def predict(rows: Placeable, model: Model, reference: Reference, covered: np.ndarray) -> Scan:
+def predict(
+    rows: Placeable, model: Model, reference: Reference, covered: np.ndarray, extrapolate: bool
+) -> Scan:
     """The rows' places, `prediction`, `probability` or `uncertainty`, `covered` and `extras`."""
     classes, n_bytes = reference.classes, reference.bmus.nbytes * (model.n_latent + 4)
     fetch = shipped(
@@ -88,10 +91,10 @@ def predict(rows: Placeable, model: Model, reference: Reference, covered: np.nda
 
     def columns(model: Model, encoded: Encoded, found: Matches) -> list[pa.Array]:
         (lookup, covered), neuron = fetch(), found.neurons[:, 0]
-        best, doubt = lookup.predict(_vectors(model, encoded, found))
-        best, *rest = (
-            pa.array(x, mask=neuron == NO_NEURON) for x in (best, doubt, covered[neuron])
-        )
+        best, doubt = lookup.predict(_vectors(model, encoded, found), task_threads())
+        lost, inside = neuron == NO_NEURON, covered[neuron]
+        best, doubt = (pa.array(x, mask=lost | ~(inside | extrapolate)) for x in (best, doubt))
+        rest = doubt, pa.array(inside, mask=lost)
         return [best if classes is None else classes.take(best), *rest, as_lists(encoded.extras)]
 
     types = {

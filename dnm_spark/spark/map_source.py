@@ -2,15 +2,14 @@
 
 import math
 import operator
-import pickle
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Protocol
 
 import numpy as np
-from pyspark.sql import DataFrame
 
 from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
+from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.devices import Device, new_adder
 from dnm_spark.som.rows import Rows
@@ -21,12 +20,14 @@ from dnm_spark.spark.arrow import PACKED, Batches, gathered, in_batches_of, pack
 from dnm_spark.spark.cards import task_card
 from dnm_spark.spark.encode import as_rows
 from dnm_spark.spark.scan import Scan, reduced
-from dnm_spark.spark.shipping import lent
+from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.tasks import task_threads
+from dnm_spark.spark.work import kept, spark_work
 
 _BLOCK_BYTES = 4 << 20  # of sums in one packed value
 SEARCH_BYTES = 24 << 20  # the search sorts its rows, and gains from having many at once
-_FETCH_BYTES = 16 << 20  # of sums in one result, of which the JVM holds several copies
+_REDUCER_BYTES = 16 << 20  # of sums in one task's result, of which the JVM holds several copies
+_FETCH_BYTES = 300 << 20  # well below spark.driver.maxResultSize
 _TALLY_VALUES = 1 << 18  # few enough to stay in cache
 
 
@@ -48,6 +49,7 @@ class SparkSource:
         self.shape, self._metric, self._tasks = latent.shape, metric, tasks or latent.tasks
         self._scan, self._rows = latent.scan(tasks=tasks), partial(_rows, self.shape[1], metric)
         self._device = device
+        self._whole: np.ndarray | None = None
 
     def summary(self, sampling: Sampling) -> Summary:
         rows = self._rows
@@ -74,41 +76,37 @@ class SparkSource:
         self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int
     ) -> np.ndarray:
         total = fixed.empty(codebook.shape[0] * codebook.shape[1])
-        for result in self.results(codebook, fixed, fraction, seed, total.nbytes):
-            for neurons, sums in result:
+        with spark_work():  # frees the executors' copies of this codebook
+            for neurons, sums in self.results(codebook, fixed, fraction, seed):
                 total[neurons] += sums
+        if fraction >= 1:
+            self._check_unchanged(total.sum(axis=0))
         return total
 
-    def results(
-        self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int, table_bytes: int
-    ) -> Iterator[Iterator[tuple[np.ndarray, np.ndarray]]]:
-        """All that reaches the driver in an epoch: (neurons, their sums), in bounded results."""
-        with lent(self._scan.frame.sparkSession, codebook, codebook.nbytes) as fetch:
-            task = partial(
-                _partition_sums,
-                self._rows,
-                fetch,
-                self._metric,
-                self._device,
-                fixed,
-                fraction,
-                seed,
+    def _check_unchanged(self, whole: np.ndarray) -> None:
+        """The same rows have the same integer sum, whichever neurons they went to."""
+        if self._whole is not None and not np.array_equal(whole, self._whole):
+            raise DnmError(
+                "The rows changed from one pass to the next; write the DataFrame to a table first."
             )
-            yield from self._added_up(self._scan.map(task, PACKED), fixed, table_bytes)
+        self._whole = whole
 
-    def _added_up(
-        self, parts: DataFrame, fixed: FixedPoint, table_bytes: int
-    ) -> Iterator[Iterator[tuple[np.ndarray, np.ndarray]]]:
-        if table_bytes * self._tasks <= _BLOCK_BYTES:  # not worth a shuffle
-            yield gathered(parts)
-            return
-        reducers = math.ceil(table_bytes / _FETCH_BYTES)
-        totals = parts.repartition(reducers, "key").mapInArrow(partial(_add_up, fixed), PACKED)
-        if reducers == 1:
-            yield gathered(totals)
-            return
-        for row in totals.toLocalIterator(prefetchPartitions=True):
-            yield iter([pickle.loads(row.packed)])
+    def results(
+        self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """All that reaches the driver in an epoch: (neurons, their sums), in bounded fetches."""
+        fetch = shipped(self._scan.frame.sparkSession, codebook, codebook.nbytes)
+        how = self._metric, self._device, fixed, fraction, seed
+        sums = self._scan.map(partial(_partition_sums, self._rows, fetch, *how), PACKED)
+        n_neurons, row_bytes = codebook.shape[0] * codebook.shape[1], 8 * fixed.columns
+        if n_neurons * row_bytes * self._tasks > _BLOCK_BYTES:  # otherwise not worth a shuffle
+            reducers = math.ceil(n_neurons * row_bytes / _REDUCER_BYTES)
+            sums = sums.repartition(reducers, "key").mapInArrow(partial(_add_up, fixed), PACKED)
+        # Not toLocalIterator: Spark 4.3's JVM never frees what that has fetched.
+        size = _FETCH_BYTES // row_bytes + 1
+        sums = kept(sums) if n_neurons > size else sums
+        for first in range(0, n_neurons, size):
+            yield from gathered(sums.where(f"key >= {first} AND key < {first + size}"))
 
 
 def _rows(n_latent: int, metric: Metric, batches: Batches) -> Iterator[Rows]:

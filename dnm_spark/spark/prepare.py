@@ -19,7 +19,7 @@ from dnm_spark.som.summary import Sampling, Summary, merge, summarise
 from dnm_spark.spark.arrow import Batches
 from dnm_spark.spark.scan import reduced
 from dnm_spark.spark.table import Selection, Table
-from dnm_spark.tables.columns import Choice, choose
+from dnm_spark.tables.columns import Choice, Finder, choose
 from dnm_spark.tables.derivation import Derivation
 from dnm_spark.tables.extremes import KNOWN_CODES, Extremes
 from dnm_spark.tables.identifiers import why_not_a_feature
@@ -191,14 +191,12 @@ def _left_out(
     choice, numbers, summary = selection.choice, selection.numbers, survey.summary
     if choice.errors or settings.image or settings.convolutional:
         return {}
-    named = {
-        n.strip().casefold() for n in (*settings.features, *choice.features[: derivation.n_bands])
-    }
+    named = Finder([*settings.features, *choice.features[: derivation.n_bands]])
     facts = numbers.names(choice.features), summary.distinct.values.T, summary.low, summary.high
     reasons = {
         name: why_not_a_feature(name, sample, low, high, survey.moments.rows)
         for name, sample, low, high in zip(*facts, strict=True)
-        if name in numbers.widths and name.strip().casefold() not in named and low <= high
+        if name in numbers.widths and not named.has(name) and low <= high
     }
     if numbers.elements or choice.counted:  # a gene such as BID is no identifier
         reasons = {name: why for name, why in reasons.items() if why == "constant"}

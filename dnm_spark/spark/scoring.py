@@ -1,6 +1,8 @@
 """A model as a function of a DataFrame's columns, which leaves its other columns in Spark."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from pyspark.sql import functions as F
 
 from dnm_spark.model import Model
 from dnm_spark.placing import PLACE, Placer, as_pandas
-from dnm_spark.spark.arrow import arrow_schema, spark_schema
+from dnm_spark.spark.arrow import Batches, arrow_schema, spark_schema
 from dnm_spark.spark.frames import quoted
 from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.tasks import task_threads
@@ -35,19 +37,31 @@ def scored(frame: DataFrame, model: Model, place: bool, latent: bool) -> Column:
     schema = pa.schema([*PLACE] * place + [_LATENT] * latent)
     fetch = shipped(frame.sparkSession, model, model.nbytes)
 
-    def score(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    # Spark can hand over as few as a thousand rows at a time.
+    runs = partial(runs_of, _BATCH_VALUES // numbers.width, size=len)
+
+    def score(batches: Batches) -> Batches:
         own = fetch()
         placer = Placer(own, task_threads()) if place else None
-        # Spark can hand over as few as a thousand rows at a time.
-        for rows in map(pd.concat, runs_of(_BATCH_VALUES // numbers.width, frames, len)):
-            encoded = own.encode(numbers(pa.RecordBatch.from_pandas(rows, preserve_index=False)))
+        for batch in batches:
+            encoded = own.encode(numbers(batch))
             columns, values = placer(encoded)[0] if placer else [], encoded.rows.values
             if latent:
                 columns.append(pc.if_else(np.isnan(values).all(axis=1), None, as_lists(values)))
-            yield as_pandas(pa.table(columns, schema=schema))
+            yield pa.record_batch(columns, schema=schema)
 
+    def on_arrow(structs: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        batches = (pa.RecordBatch.from_struct_array(pa.concat_arrays(x)) for x in runs(structs))
+        return (batch.to_struct_array() for batch in score(batches))
+
+    def on_pandas(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        batches = (pa.record_batch(pd.concat(x, ignore_index=True)) for x in runs(frames))
+        return map(as_pandas, score(batches))
+
+    has_arrow = hasattr(F, "arrow_udf") and frame.sparkSession.version >= "4.1"
+    udf: Any = partial(F.arrow_udf, on_arrow) if has_arrow else partial(F.pandas_udf, on_pandas)
     inputs = (_input(name, layout).alias(f"c{i}") for i, name in enumerate(numbers.columns))
-    return F.pandas_udf(score, spark_schema(schema))(F.struct(*inputs))  # type: ignore[call-overload]
+    return udf(spark_schema(schema))(F.struct(*inputs))
 
 
 def _input(name: str, layout: Layout) -> Column:

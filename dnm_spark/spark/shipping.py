@@ -7,8 +7,7 @@ Spark Connect would refuse it above 128 MB.
 import pickle
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 from pyspark.sql import SparkSession
 
 from dnm_spark.spark.tasks import is_connect
+from dnm_spark.spark.work import afterwards
 
 T = TypeVar("T")
 
@@ -24,32 +24,19 @@ _CONNECT_CLOSURE_BYTES = 16 << 20  # not every Connect service takes files
 
 
 def shipped(spark: SparkSession, value: T, n_bytes: int) -> Callable[[], T]:
-    """A function that gives `value` in a task, for as long as Spark holds a plan that uses it."""
-    return _ship(spark, value, n_bytes)[0]
-
-
-@contextmanager
-def lent(spark: SparkSession, value: T, n_bytes: int) -> Iterator[Callable[[], T]]:
-    """The same, for jobs that end within the block."""
-    fetch, free = _ship(spark, value, n_bytes)
-    try:
-        yield fetch
-    finally:
-        free()
-
-
-def _ship(spark: SparkSession, value: T, n_bytes: int) -> tuple[Callable[[], T], Callable]:
+    """A function that gives `value` in a task, until any enclosing `spark_work` ends."""
     if n_bytes <= (_CONNECT_CLOSURE_BYTES if is_connect(spark) else _CLOSURE_BYTES):
-        return lambda: value, lambda: None
+        return lambda: value
     if not is_connect(spark):
         broadcast = spark.sparkContext.broadcast(value)
-        return lambda: broadcast.value, partial(broadcast.destroy, blocking=True)
+        afterwards(partial(broadcast.destroy, blocking=True))
+        return lambda: broadcast.value
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"dnm-{uuid.uuid4().hex}")
         with path.open("wb") as file:
             pickle.dump(value, file, protocol=5)
         spark.addArtifact(str(path), file=True)
-    return partial(_from_artifact, path.name), lambda: None  # it goes with the session
+    return partial(_from_artifact, path.name)  # it goes with the session
 
 
 def _from_artifact(name: str) -> Any:

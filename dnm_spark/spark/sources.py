@@ -34,6 +34,7 @@ class Source(ABC):
     spark: SparkSession
     format: str
     stamp: str | None = None  # changes with the rows; None where that cannot be told
+    ordered = True  # every reading gives the rows in one order
 
     @abstractmethod
     def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:

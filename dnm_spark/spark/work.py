@@ -1,7 +1,7 @@
 """A stretch of Spark work: what it keeps is freed, and its failures become one line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 
@@ -60,5 +60,11 @@ def kept(frame: DataFrame) -> DataFrame:
     with suppress(*SPARK_ERRORS):  # serverless Databricks refuses
         # The page cache holds it as well as the heap would, without garbage collection.
         frame = frame.persist(StorageLevel.DISK_ONLY)
-        _cleanup.get().callback(frame.unpersist)
+        afterwards(frame.unpersist)
     return frame
+
+
+def afterwards(action: Callable[[], object]) -> None:
+    """Do this when the enclosing `spark_work` ends; never, if there is none."""
+    if stack := _cleanup.get(None):
+        stack.callback(action)

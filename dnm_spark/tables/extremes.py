@@ -44,7 +44,8 @@ class Extremes:
     def with_codes(sample: np.ndarray, codes: Sequence[float], everywhere: bool) -> "Extremes":
         """The `codes` mean a missing value `everywhere`, or in the columns where they stand out."""
         fixed = (_NEVER, -_NEVER) if codes else (-_NEVER, _NEVER)
-        bounds = [fixed if everywhere else _bounds(x[~_is_code(x, codes)])[:2] for x in sample.T]
+        ordinary = np.where(_is_code(sample, codes), np.nan, sample).T
+        bounds = [fixed if everywhere else _bounds(column)[:2] for column in ordinary]
         below, above = np.reshape(bounds, (-1, 2)).T.tolist()
         return Extremes([float(code) for code in codes], below, above, [], [], [])
 

@@ -15,10 +15,9 @@ def why_not_a_feature(name: str, sample: np.ndarray, low: float, high: float, n_
     sample = sample[~np.isnan(sample)]
     if len(sample) < 2 or (sample % 1).any():
         return ""
-    distinct = len(np.unique(sample))
     if _ID_NAME.search(name):
         return "identifier"
-    if len(sample) >= _FEWEST_ROWS and distinct == len(sample) and high - low < 1.1 * n_rows:
+    if high - low < 1.1 * n_rows and _FEWEST_ROWS <= len(sample) == len(np.unique(sample)):
         return "row counter"
     # Measurements this large, such as masses or luminosities, are whole only for lack of digits.
     return "identifier" if low > 1e12 and high < 2**64 and re.search("(?i)id", name) else ""

@@ -8,6 +8,9 @@ from dnm_spark.errors import DnmError
 from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.names import POSITION
 
+#: A file among results whose row_id counted the rows of a table that has no lasting order.
+UNORDERED = "_UNORDERED"
+
 
 def in_order_of(table: pa.Table, results: pa.Table, by_position: bool | None) -> pa.Table:
     """A row of `results` for each of `table`, or nulls. The first column of `results` is the id.

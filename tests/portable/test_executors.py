@@ -15,7 +15,6 @@ from dnm_spark.som.training import train
 from dnm_spark.spark.barrier import check_slots
 from dnm_spark.spark.encode import Latent
 from dnm_spark.spark.map_source import SparkSource
-from dnm_spark.spark.tasks import task_slots
 from dnm_spark.tables.arrays import as_lists
 from tests.sessions import alive, wait_until
 
@@ -23,6 +22,7 @@ from tests.sessions import alive, wait_until
 def test_more_ranks_than_slots_fail_with_the_remedy(spark, monkeypatch):
     check_slots(spark, 2)
     monkeypatch.setattr("dnm_spark.spark.barrier._START_SECONDS", 2)
+    monkeypatch.setattr("dnm_spark.spark.barrier._REPLACING_SECONDS", 0)
     with pytest.raises(DnmError, match=r"3 (workers must run|tasks) at once.*--workers"):
         check_slots(spark, 3)
 
@@ -46,5 +46,5 @@ def test_an_executor_killed_in_an_epoch_changes_no_bit(request, spark, rng, tmp_
     codebook = train(source, plan, 1, lambda now, _: now.done == 1 and killer.start())
     killer.join()
     assert not alive([victim])
-    wait_until(lambda: task_slots(spark) == 2)  # later tests need its replacement
+    check_slots(spark, 2)  # waits for its replacement
     np.testing.assert_array_equal(codebook, SOM(plan.shape, sigma=plan.sigma).fit(X).codebook_)

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from dnm_spark import SOM, Run, pipeline
 from dnm_spark.errors import DnmError
-from dnm_spark.spark.shipping import lent
+from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.writing import for_each
 
 PLAIN = {"autoencoder": "none", "map": "8x6", "scale": "none"}
@@ -56,13 +56,11 @@ def test_what_the_session_lacks_is_named(spark, tmp_path):
         pipeline.convert(tmp_path / "delta", tmp_path / "out")
 
 
-def test_a_codebook_past_connects_message_limit_reaches_the_tasks(spark, rng):
+def test_a_codebook_past_connects_message_limit_reaches_the_tasks(work, rng):
     codebook = rng.random((1000, 1100, 32), np.float32)
-    with lent(spark, codebook, codebook.nbytes) as fetch:
-        assert for_each(spark, [0, -1], lambda row: fetch()[row].sum()) == [
-            codebook[0].sum(),
-            codebook[-1].sum(),
-        ]
+    fetch = shipped(work, codebook, codebook.nbytes)
+    found = for_each(work, [0, -1], lambda row: fetch()[row].sum())
+    assert found == [codebook[0].sum(), codebook[-1].sum()]
 
 
 def test_a_deep_run_gives_the_map_of_som(spark, blobs, tmp_path):

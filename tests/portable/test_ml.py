@@ -51,6 +51,13 @@ def test_transform_keeps_every_column_and_agrees_with_scoring_in_memory(model, f
     assert (model.codebook.shape, model.metrics["workers"]) == ((9, 7, 3), 2)
 
 
+def test_a_spark_without_arrow_functions_gives_the_same(model, frame, monkeypatch):
+    with_latent = model.copy({model.outputCol: "code"})
+    expected = placed(with_latent.transform(frame))
+    monkeypatch.delattr("pyspark.sql.functions.arrow_udf", raising=False)
+    pd.testing.assert_frame_equal(placed(with_latent.transform(frame)), expected)
+
+
 def test_transform_is_lazy_and_does_not_shuffle(spark, model, capsys):
     failing = "float(id + int(raise_error('read')))"
     frame = spark.range(5).selectExpr(

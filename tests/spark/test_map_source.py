@@ -4,6 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dnm_spark import SOM
+from dnm_spark.errors import DnmError
 from dnm_spark.som.plan import Plan
 from dnm_spark.som.summary import Sampling
 from dnm_spark.som.sums import FixedPoint
@@ -46,20 +47,45 @@ def test_spark_gives_the_map_of_som_bit_for_bit(work, tmp_path, rng, options, ex
     np.testing.assert_array_equal(codebook, som.codebook_)
 
 
-@pytest.mark.parametrize("fetch_bytes", [64 << 20, 1 << 20])
+def test_rows_that_change_between_epochs_are_refused(work, tmp_path, rng):
+    X = rng.random((500, 2), np.float32)
+    rows = source(work, tmp_path, X, 1)
+
+    def change(*_):
+        X[0] = rng.random(2)
+        source(work, tmp_path, X, 1)
+
+    with pytest.raises(DnmError, match="rows changed from one pass to the next"):
+        train(rows, Plan((4, 4), sigma=[2, 1]), 1, change)
+
+
+@pytest.mark.parametrize("fetch_bytes", [64 << 20, 2 << 20])
 def test_what_reaches_the_driver_does_not_grow_with_partitions(
     work, tmp_path, rng, monkeypatch, fetch_bytes
 ):
     monkeypatch.setattr("dnm_spark.spark.map_source._FETCH_BYTES", fetch_bytes)
+    monkeypatch.setattr("dnm_spark.spark.map_source._REDUCER_BYTES", fetch_bytes // 2)
     X = rng.random((100_000, 2), np.float32)
     codebook = SOM((500, 400)).fit(X).codebook_
     received, sums = [], []
     for tasks in (2, 16):
         rows = source(work, tmp_path, X, tasks)
         fixed = FixedPoint.fitting(rows.summary(Sampling(0, 0, 10)))
-        results = rows.results(codebook, fixed, 1, 0, fixed.empty(200_000).nbytes)
-        received.append(sum(part.nbytes for result in results for _, part in result))
+        received.append(sum(part.nbytes for _, part in rows.results(codebook, fixed, 1, 0)))
         sums.append(rows.sums(codebook, fixed, 1, 0))
     np.testing.assert_array_equal(*sums)
     assert sums[0][:, -1].sum() == len(X) * fixed.weight_scale
     assert received == [sums[0][sums[0][:, -1] > 0].nbytes] * 2
+
+
+def test_epochs_leave_nothing_in_the_drivers_heap(spark, tmp_path, rng):
+    X = rng.random((120_000, 32), np.float32)  # every row is a neuron, so the sums are 32 MB
+    rows, java = source(spark, tmp_path, X, 2), spark._jvm.java.lang
+    fixed, held = FixedPoint.fitting(rows.summary(Sampling(0, 0, 10))), []
+    for _ in range(4):
+        rows.sums(X.reshape(400, 300, 32), fixed, 1, 0)
+        java.System.gc()
+        held.append(
+            java.Runtime.getRuntime().totalMemory() - java.Runtime.getRuntime().freeMemory()
+        )
+    assert held[-1] - held[0] < 60 << 20

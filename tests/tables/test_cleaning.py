@@ -78,9 +78,9 @@ def test_a_raw_catalogue_gives_the_clean_ones_map(spark, blobs, tmp_path):
         *(pd.read_parquet(tmp_path / name) for name in ("out", "clean/assignments"))
     )
 
-    overrides = {"features": "line,mag*", "missing_codes": "none", "tame_tails": False}
+    overrides = {"features": "line,Object_ID,mag*", "missing_codes": "none", "tame_tails": False}
     metrics = pipeline.fit(tmp_path / "raw.parquet", tmp_path / "as is", plain | overrides)
-    assert (metrics["features"], metrics["missing_values"], metrics["extreme_values"]) == (4, 0, {})
+    assert (metrics["features"], metrics["missing_values"], metrics["extreme_values"]) == (5, 0, {})
 
 
 def test_one_vast_value_does_not_hide_the_structure(spark, blobs, tmp_path):
