@@ -102,7 +102,7 @@ def dnm() -> None:
 @click.option("--out", metavar="RUN", help="Default: a new folder, dnm-demo.")
 @_job_options
 def demo(out: str | Path | None, **given: Any) -> None:
-    """Map 1,797 handwritten digits on an embedded Spark."""
+    """Map 1,797 handwritten digits."""
     from dnm_spark import pipeline
     from dnm_spark.demo import SETTINGS, digits
 
@@ -124,7 +124,7 @@ def demo(out: str | Path | None, **given: Any) -> None:
 )
 @_training_options
 def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
-    """Train a map of INPUT: a file, a folder, a pattern, a URI or a catalog table."""
+    """Train a map of a table. INPUT is a file, a folder, a pattern, a URI or a catalog table."""
     from dnm_spark import pipeline
 
     _show(pipeline.fit(table, out, *_split(given), start_from), out)
@@ -174,9 +174,10 @@ def assign(run: str, table: str, out: str, **given: Any) -> None:
 @_setting_options
 @_job_options
 def compare(table: str, out: str, **given: Any) -> None:
-    """Compare the plain SOM with each deep map on INPUT, by its --label.
+    """Compare the plain SOM with each deep map.
 
-    Here --autoencoder and --map take lists; the defaults are every kind, and 20x25.
+    The rows of INPUT are scored by their --label. Here --autoencoder and --map take lists; the
+    defaults are every kind, and 20x25.
     """
     from dnm_spark import pipeline
     from dnm_spark.report.comparison import tables
@@ -201,20 +202,21 @@ def compare(table: str, out: str, **given: Any) -> None:
 @_reading_options
 @_job_options
 def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> None:
-    """Give rows a class or a value from the REFERENCE rows near them on the map in RUN."""
+    """Give rows a class or a value. It comes from the REFERENCE rows near them on RUN's map."""
     from dnm_spark import pipeline
 
     asked = {name: given.pop(name) for name in ("table", "where", "kind", "extrapolate")}
     reading, options = _split(given)
     found = pipeline.lookup(run, reference, column, out, **asked, options=options, reading=reading)
-    click.echo(
-        "Looked up a {kind} for {rows:,} rows among {reference_rows:,} reference rows "
-        "({unusable_reference_rows:,} more have no value or no features).\n"
-        "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie in "
-        "{uncovered_regions:,} regions that the reference does not cover.".format(**found)
-    )
-    if found["uncovered_rows"] and not asked["extrapolate"]:
-        click.echo("Their prediction is null; --extrapolate gives them the nearest rows'.")
+    lines = {
+        "rows": "Looked up a {kind} for {rows:,} rows among {reference_rows:,} reference rows.",
+        "unusable_reference_rows": "{unusable_reference_rows:,} more lack a value or features.",
+        "uncovered_rows": "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie in "
+        "{uncovered_regions:,} regions that the reference does not cover."
+        + " They get a prediction only with --extrapolate."
+        * (not asked["extrapolate"]),
+    }
+    click.echo("\n".join(line.format(**found) for count, line in lines.items() if found[count]))
     click.echo(f"The rows are in {out.rstrip('/')}/rows.")
 
 
@@ -230,7 +232,7 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
 @_reading_options
 @_job_options
 def statistics(run: str, table: str, out: str, **given: Any) -> None:
-    """Count the rows of INPUT, and summarise their columns, per neuron or cluster of RUN."""
+    """Summarise columns per neuron or cluster. The rows of INPUT are placed on RUN's map."""
     from dnm_spark import pipeline
 
     asked = {name: given.pop(name) for name in ("columns", "by", "per")}
@@ -260,7 +262,7 @@ def convert(table: str, out: str, text: str, **given: Any) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace FILE.")
 @_reading_options
 def export(results: str, out: str, table: str | None, overwrite: bool, **given: Any) -> None:
-    """Write RESULTS (a run, or the folder of assign or lookup) as one file. Needs no Spark."""
+    """Write results as one file. RESULTS is a run, or the folder of another command."""
     from dnm_spark.export import export as write
     from dnm_spark.progress import Reporter
 
@@ -281,7 +283,7 @@ def report(run: str) -> None:
 
 @dnm.command()
 def install_horovod() -> None:
-    """Build Horovod for this environment, which --workers above 1 needs."""
+    """Build Horovod, which --workers above 1 needs."""
     from dnm_spark.progress import Reporter
 
     click.echo("Compiling Horovod; this takes a few minutes.", err=True)

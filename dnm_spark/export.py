@@ -20,10 +20,11 @@ from dnm_spark.formats import output
 from dnm_spark.formats.files import Files
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.formats.parts import common_schema, conformed, portable, without_null_types
-from dnm_spark.formats.registry import PARQUET
+from dnm_spark.formats.registry import CSV, PARQUET
 from dnm_spark.model import Model
 from dnm_spark.settings import Settings
 from dnm_spark.tables.arrays import as_matrix, width_of
+from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.joining import UNORDERED, beside, findings, in_order_of
 
 MAX_BYTES = 8 << 30  # of the results, and of the table
@@ -55,7 +56,9 @@ def export(
     if target.exists() and not overwrite:
         raise DnmError(f"{out} exists; add --overwrite to replace it.")
     if kind == "h5ad" and not (files and files.form.name == "h5ad" and len(files.paths) == 1):
-        raise DnmError("Give the .h5ad file that the results are about as --table.")
+        raise DnmError(
+            "An .h5ad export is a copy of one .h5ad file, given as --table; otherwise export a .csv."
+        )
 
     own = next((folder / n for n in ("assignments", "rows") if (folder / n).exists()), folder)
     if files and any((place / UNORDERED).exists() for place in (own, folder / "latent")):
@@ -70,7 +73,7 @@ def export(
     if files and kind == "h5ad":
         return _into_anndata(rows, join, folder, files.paths[0], target)
     if files:
-        source = _read(files)
+        source = _read(files, rows.column_names[0])
         rows = beside(source, join(source, rows))
     with paths.creating(target) as file:
         output.WRITERS[kind](rows, file)
@@ -88,12 +91,18 @@ def _every(files: ParquetFiles) -> Iterable[pa.Table]:
     return (pa.table(b, metadata=files.schema.metadata) for b in files.batches(columns, 2**16))
 
 
-def _read(files: Files) -> pa.Table:
+def _read(files: Files, id_name: str) -> pa.Table:
     if files.form is PARQUET and not files.transposes:
         return _whole(_every(ParquetFiles(files.paths, files.top)))
     if not files.form.module:
         raise DnmError(f"Only Spark reads {files.form.name}; `dnm convert` the table first.")
-    return _whole(files.every_table())
+    # As a job read it, an id in a text file is not rounded to a real.
+    has_id = (
+        files.form is CSV
+        and not files.transposes
+        and Finder(files.head().column_names).has(id_name)
+    )
+    return _whole(files.every_table(text=(id_name,) * has_id))
 
 
 def _whole(tables: Iterable[pa.Table]) -> pa.Table:

@@ -1,5 +1,6 @@
 """Rows in memory on a trained map. Tasks do this for each batch, and it needs no Spark."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from dnm_spark.errors import DnmError
 from dnm_spark.model import Encoded, Model
+from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import NO_NEURON, Matches, Search
 from dnm_spark.tables.arrays import as_lists, from_pandas, width_of
 from dnm_spark.tables.layout import Layout
@@ -48,8 +50,30 @@ class Placer:
         return [*(pa.array(column, mask=lost) for column in place), reasons], found
 
 
-def place_in_memory(place: Placer, data: pd.DataFrame | pa.Table | np.ndarray) -> pd.DataFrame:
-    """A frame's columns are matched by name; an array's are the values read, in their order."""
+class InMemory:
+    """For classes that hold a finished `model`."""
+
+    model: Model
+
+    def assign(self, data: pd.DataFrame | pa.Table | np.ndarray) -> pd.DataFrame:
+        """Each row's place, as in `assignments/`, without Spark.
+
+        A frame's columns are matched by name; an array's are `inputs`, in their order.
+        """
+        return _place_in_memory(self._placer, data)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The values that `assign` takes from an array."""
+        preparation = self.model.preparation
+        return [*preparation.cleaning.read, *preparation.choice.errors]
+
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer(self.model, all_cores())
+
+
+def _place_in_memory(place: Placer, data: pd.DataFrame | pa.Table | np.ndarray) -> pd.DataFrame:
     model, preparation = place.model, place.model.preparation
     size = max(_BATCH_VALUES // len(preparation.cleaning.read), 256)
     if isinstance(data, pd.DataFrame | pa.Table):
@@ -91,7 +115,7 @@ def _named(values: np.ndarray, model: Model) -> pa.Table:
     if values.ndim != 2 or values.shape[1] != sum(sizes.values()):
         raise DnmError(
             f"The model needs an array of shape (rows, {sum(sizes.values())}), not {values.shape}; "
-            "its columns are those of `Run.inputs`."
+            "its columns are those of `inputs`."
         )
     parts = np.split(values.astype(np.float64), np.cumsum(list(sizes.values()))[:-1], axis=1)
     columns = (as_lists(x) if widths[n] else x[:, 0] for n, x in zip(sizes, parts, strict=True))

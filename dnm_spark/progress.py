@@ -54,7 +54,8 @@ class Reporter:
 
         def log(mark: str = "...") -> None:
             seconds = time.perf_counter() - start
-            self.say(f"{name:12} {seconds:6.1f} s {bar.tasks[0].description} {mark}".rstrip())
+            words = f"{bar.tasks[0].description} {mark}".strip()
+            self.say(f"{name:12} {seconds:6.1f} s {words}".rstrip())
 
         with bar if self._is_live else repeating(log, _SECONDS_BETWEEN_LOG_LINES):
             yield advance

@@ -13,15 +13,14 @@ import pyarrow.parquet as pq
 from dnm_spark.errors import DnmError
 from dnm_spark.model import Model
 from dnm_spark.paths import located
-from dnm_spark.placing import Placer, place_in_memory
-from dnm_spark.som.compiled import all_cores
+from dnm_spark.placing import InMemory
 from dnm_spark.tables.columns import find
 
 _DECODING_BUDGET = 2e10  # multiplications, for planes that take a second or two
 _NEURONS_PER_PROFILE = 256
 
 
-class Run:
+class Run(InMemory):
     """`model`, `metrics` and `neurons`, and the neurons in the table's own units."""
 
     def __init__(self, folder: str | Path) -> None:
@@ -32,20 +31,6 @@ class Run:
         self.metrics, self.lattice = self.model.metrics, self.model.lattice
         preparation = self.model.preparation
         self.features: list[str] = np.compress(preparation.used, preparation.features).tolist()
-
-    @property
-    def inputs(self) -> list[str]:
-        """The values that `assign` takes from an array, in their order."""
-        preparation = self.model.preparation
-        return [*preparation.cleaning.read, *preparation.choice.errors]
-
-    def assign(self, data: pd.DataFrame | np.ndarray) -> pd.DataFrame:
-        """Each row's place, as in `assignments/`. A frame's columns are matched by name."""
-        return place_in_memory(self._placer, data)
-
-    @cached_property
-    def _placer(self) -> Placer:
-        return Placer(self.model, all_cores())
 
     @cached_property
     def neurons(self) -> pd.DataFrame:

@@ -100,6 +100,7 @@ def test_each_stage_has_a_job_script(spark, folder, monkeypatch):
         ("encode", "in.parquet", "--out", "run"),
         ("train_map", "--map", "4x6", "--toroidal", "--topology", "hex", "--out", "run"),
         ("assign", "run", "in.parquet", "--out", "new"),
+        ("dnm", "statistics", "run", "in.parquet", "--out", "counts"),
     ]:
         monkeypatch.setattr(sys, "argv", [job, *arguments])
         runpy.run_path(str(ROOT / "jobs" / f"{job}.py"), run_name="__main__")
@@ -108,6 +109,7 @@ def test_each_stage_has_a_job_script(spark, folder, monkeypatch):
         for name in ("new", "run/assignments")
     )
     pd.testing.assert_frame_equal(new, old)
+    assert pd.read_parquet("counts").rows.sum() == len(old)
     assert len(pd.read_parquet("run/neurons.parquet")) == 24
 
 

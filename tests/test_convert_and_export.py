@@ -87,6 +87,15 @@ def test_a_column_called_row_id_is_not_taken_for_the_position(rng, tmp_path):
         pipeline.export(tmp_path / "run" / "assignments", tmp_path / "other.csv", path)
 
 
+def test_ids_that_a_spreadsheet_rounded_join_their_own_file(tmp_path):
+    (path := tmp_path / "in.csv").write_text("objid,x\n1.23765E+18,1\n1.23765E+18,2.5\n1.3E+18,9\n")
+    pipeline.fit(path, tmp_path / "run", PLAIN | {"id": "objid"})
+    pipeline.export(tmp_path / "run", tmp_path / "out.parquet", path)
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    assert found.objid.tolist() == ["1.23765E+18", "1.23765E+18", "1.3E+18"]
+    assert found.neuron.tolist() == Run(tmp_path / "run").assign(found).neuron.tolist()
+
+
 def test_rows_of_a_dataframe_are_not_joined_by_position(spark, rng, tmp_path):
     pd.DataFrame({"x": rng.random(40)}).to_parquet(path := tmp_path / "in.parquet")
     frame, run = spark.read.parquet(str(path)).orderBy("x"), tmp_path / "run"

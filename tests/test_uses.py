@@ -74,7 +74,7 @@ def test_a_reference_that_lacks_a_population(folder, survey, tmp_path):
     reference.to_csv(tmp_path / "reference.csv", index=False)
     arguments = folder / "run", tmp_path / "reference.csv", "--out", tmp_path / "out"
     said = command("lookup", *arguments, "--column", "code")
-    assert "a class for 6,000 rows among 1,250 reference rows (1 more" in said
+    assert "a class for 6,000 rows among 1,250 reference rows.\n1 more lack" in said
 
     rows, placed = read(tmp_path / "out" / "rows"), read(folder / "run" / "assignments")
     assert rows.loc[7, ["prediction", "probability", "covered"]].isna().all()

@@ -105,8 +105,8 @@ class Files:
             else:
                 yield table
 
-    def every_table(self) -> Iterator[pa.Table]:
-        request = Request(self.settings)
+    def every_table(self, text: tuple[str, ...] = ()) -> Iterator[pa.Table]:
+        request = Request(self.settings, text=text)
         return chain.from_iterable(self.read(piece, request) for piece in self.pieces(1))
 
     def _transposed(self, names: Sequence[str], request: Request) -> Iterator[pa.Table]:

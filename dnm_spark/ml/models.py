@@ -1,10 +1,8 @@
 """The fitted stages. `transform` adds columns with one function: it is lazy, with no shuffle."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pyspark import ml
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
@@ -15,8 +13,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.ml.params import AutoencoderParams, LatentOutput, MapParams, TableParams
 from dnm_spark.ml.storage import Reader, Writer
 from dnm_spark.model import Model
-from dnm_spark.placing import PLACE, Placer, place_in_memory
-from dnm_spark.som.compiled import all_cores
+from dnm_spark.placing import PLACE, InMemory
 from dnm_spark.spark.scoring import scored
 
 
@@ -53,7 +50,7 @@ class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
         return dataset.withColumn(whole, column).withColumns(added).drop(whole)
 
 
-class _WithMap(MapParams, Fitted):
+class _WithMap(MapParams, Fitted, InMemory):
     def __init__(self, model: Model) -> None:
         if model.clusters is None:
             raise DnmError("This model has no map; load it as an AutoencoderModel.")
@@ -64,14 +61,6 @@ class _WithMap(MapParams, Fitted):
         """(rows, cols, features), in the units of the latent vectors or the scaled features."""
         assert self.model.codebook is not None
         return self.model.codebook
-
-    def assign(self, data: pd.DataFrame | np.ndarray) -> pd.DataFrame:
-        """The columns that `transform` adds, for rows in memory."""
-        return place_in_memory(self._placer, data)
-
-    @cached_property
-    def _placer(self) -> Placer:
-        return Placer(self.model, all_cores())
 
 
 class DeepNeuralMapModel(AutoencoderParams, _WithMap):

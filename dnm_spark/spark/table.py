@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -37,7 +37,10 @@ class Selection:
 
 class Table(Protocol):
     layout: Layout
-    holds_counts: bool  # its matrix is sparse, and starts with whole numbers that are not negative
+
+    @property
+    def holds_counts(self) -> bool:
+        """Its matrix is sparse, and starts with whole numbers that are not negative."""
 
     def select(self, choice: Choice) -> Selection: ...
 
@@ -54,12 +57,15 @@ class ParquetTable:
 
     def __init__(self, spark: SparkSession, files: ParquetFiles) -> None:
         self._spark, self.files, self.layout = spark, files, Layout(files.schema)
-        self.holds_counts = False
-        if width := len(self.layout.elements):
-            head = as_sparse(next(files.batches({MATRIX: MATRIX}, 256))[0], MATRIX, width)
-            self.holds_counts = not isinstance(head, np.ndarray) and bool(
-                (head.data == np.abs(np.rint(head.data))).all()
-            )
+
+    @cached_property
+    def holds_counts(self) -> bool:
+        if not (width := len(self.layout.elements)):
+            return False
+        head = as_sparse(next(self.files.batches({MATRIX: MATRIX}, 256))[0], MATRIX, width)
+        return not isinstance(head, np.ndarray) and bool(
+            (head.data == np.abs(np.rint(head.data))).all()
+        )
 
     @staticmethod
     def written(spark: SparkSession, folder: Path) -> "ParquetTable":
