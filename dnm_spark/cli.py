@@ -4,80 +4,17 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import click
-from pydantic.fields import FieldInfo
 
 from dnm_spark import horovod_build
 from dnm_spark.errors import DnmError, without_secrets
-from dnm_spark.settings import ReadSettings, Settings, read_config
-
-Command = Callable[..., None]
-
-_PATH = click.Path(path_type=Path)
-
-
-def flag(name: str, field: FieldInfo) -> str:
-    """How a setting is typed, such as `--map ROWSxCOLS`."""
-    if get_origin(field.annotation) is Literal:
-        value = "|".join(get_args(field.annotation))
-    else:
-        value = field.json_schema_extra["value"]  # type: ignore[index,assignment]
-    return f"--{name.replace('_', '-')} {value}".strip()
-
-
-def meaning(field: FieldInfo) -> str:
-    if field.default is True:
-        return f"{field.description} On by default."
-    if (not field.default and field.default != 0) or field.default is False:
-        return str(field.description)
-    shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
-    return f"{field.description} Default: {shown}."
-
-
-def _flags(group: type[ReadSettings], command: Command) -> Command:
-    for name, field in reversed(group.model_fields.items()):
-        option, _, value = flag(name, field).partition(" ")
-        names = option if value else f"{option}/--no-{option[2:]}"
-        command = click.option(names, default=None, metavar=value, help=meaning(field))(command)
-    return command
-
-
-def _reading_options(command: Command) -> Command:
-    return _flags(ReadSettings, command)
-
-
-def _setting_options(command: Command) -> Command:
-    command = _flags(Settings, command)
-    words = "Settings as TOML; the keys are these flags' names, and flags win."
-    return click.option("--config", type=_PATH, metavar="FILE.toml", help=words)(command)
-
-
-def _job_options(command: Command) -> Command:
-    for option in (
-        click.option("--quiet", is_flag=True, help="Show no progress."),
-        click.option(
-            "--overwrite", is_flag=True, help="Replace earlier results, once the new are whole."
-        ),
-        click.option("--remote", metavar="URL", help="A Spark Connect server."),
-        click.option(
-            "--master", metavar="URL", help="Default: spark-submit's, or all local cores."
-        ),
-    ):
-        command = option(command)
-    return command
-
-
-def _training_options(command: Command) -> Command:
-    words = "Where the map's search runs. auto is the CPU; cuda is the GPU that Spark gives a task."
-    devices = click.Choice(["auto", "cpu", "cuda"])
-    command = click.option("--device", type=devices, default="auto", help=words)(command)
-    words = "Log the settings, measures, learning curve and model to MLflow."
-    return click.option("--mlflow", is_flag=True, help=words)(_job_options(command))
+from dnm_spark.flags import job_options, reading_options, setting_options, training_options
+from dnm_spark.settings import Settings, read_config
 
 
 def _split(given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
@@ -100,7 +37,7 @@ def dnm() -> None:
 
 @dnm.command()
 @click.option("--out", metavar="RUN", help="Default: a new folder, dnm-demo.")
-@_job_options
+@job_options
 def demo(out: str | Path | None, **given: Any) -> None:
     """Map 1,797 handwritten digits."""
     from dnm_spark import pipeline
@@ -118,11 +55,11 @@ def demo(out: str | Path | None, **given: Any) -> None:
 @dnm.command()
 @click.argument("table", metavar="INPUT")
 @click.option("--out", required=True, metavar="RUN", help="The run folder to write.")
-@_setting_options
+@setting_options
 @click.option(
     "--start-from", metavar="RUN", help="Train that run's map further, or grow it to --map."
 )
-@_training_options
+@training_options
 def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
     """Train a map of a table. INPUT is a file, a folder, a pattern, a URI or a catalog table."""
     from dnm_spark import pipeline
@@ -134,8 +71,8 @@ def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
 @click.argument("name", type=click.Choice(["prepare", "autoencoder", "encode", "map", "results"]))
 @click.argument("table", metavar="[INPUT]", required=False)
 @click.option("--out", required=True, metavar="RUN", help="The run folder to add to.")
-@_setting_options
-@_training_options
+@setting_options
+@training_options
 def stage(name: str, table: str | None, out: str, **given: Any) -> None:
     """Run one stage of fit. The map stage goes on to the results, and those two need no INPUT."""
     from dnm_spark import pipeline
@@ -149,8 +86,8 @@ def stage(name: str, table: str | None, out: str, **given: Any) -> None:
 @click.argument("run")
 @click.argument("table", metavar="INPUT")
 @click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
-@_reading_options
-@_job_options
+@reading_options
+@job_options
 def assign(run: str, table: str, out: str, **given: Any) -> None:
     """Place the rows of INPUT on the map in RUN."""
     from dnm_spark import pipeline
@@ -171,8 +108,8 @@ def assign(run: str, table: str, out: str, **given: Any) -> None:
 @click.option(
     "--paper", is_flag=True, help="Zheng and Hamel's protocol: best of 40 maps of test rows."
 )
-@_setting_options
-@_job_options
+@setting_options
+@job_options
 def compare(table: str, out: str, **given: Any) -> None:
     """Compare the plain SOM with each deep map.
 
@@ -199,8 +136,8 @@ def compare(table: str, out: str, **given: Any) -> None:
     "--kind", type=click.Choice(["auto", "class", "value"]), default="auto", help="Of the column."
 )
 @click.option("--extrapolate", is_flag=True, help="Also predict where the reference has no rows.")
-@_reading_options
-@_job_options
+@reading_options
+@job_options
 def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> None:
     """Give rows a class or a value. It comes from the REFERENCE rows near them on RUN's map."""
     from dnm_spark import pipeline
@@ -211,8 +148,8 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
     lines = {
         "rows": "Looked up a {kind} for {rows:,} rows among {reference_rows:,} reference rows.",
         "unusable_reference_rows": "{unusable_reference_rows:,} more lack a value or features.",
-        "uncovered_rows": "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie in "
-        "{uncovered_regions:,} regions that the reference does not cover."
+        "uncovered_rows": "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie "
+        "in {uncovered_regions:,} regions that the reference does not cover."
         + " They get a prediction only with --extrapolate."
         * (not asked["extrapolate"]),
     }
@@ -229,8 +166,8 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
     "--by", type=click.Choice(["neuron", "cluster"]), default="neuron", help="Default: neuron."
 )
 @click.option("--per", metavar="COL", help="Also group by this column: a sample or a class.")
-@_reading_options
-@_job_options
+@reading_options
+@job_options
 def statistics(run: str, table: str, out: str, **given: Any) -> None:
     """Summarise columns per neuron or cluster. The rows of INPUT are placed on RUN's map."""
     from dnm_spark import pipeline
@@ -245,8 +182,8 @@ def statistics(run: str, table: str, out: str, **given: Any) -> None:
 @click.argument("table", metavar="INPUT")
 @click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
 @click.option("--text", default="", metavar="a,b", help="Columns of a text file that stay text.")
-@_reading_options
-@_job_options
+@reading_options
+@job_options
 def convert(table: str, out: str, text: str, **given: Any) -> None:
     """Write INPUT, in any format, as a folder of Parquet."""
     from dnm_spark import pipeline
@@ -260,7 +197,7 @@ def convert(table: str, out: str, text: str, **given: Any) -> None:
 @click.option("--out", required=True, metavar="FILE", help="A .parquet, .csv, .fits or .h5ad file.")
 @click.option("--table", metavar="INPUT", help="Join the results to this table's rows, by id.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE.")
-@_reading_options
+@reading_options
 def export(results: str, out: str, table: str | None, overwrite: bool, **given: Any) -> None:
     """Write results as one file. RESULTS is a run, or the folder of another command."""
     from dnm_spark.export import export as write

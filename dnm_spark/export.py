@@ -57,7 +57,7 @@ def export(
         raise DnmError(f"{out} exists; add --overwrite to replace it.")
     if kind == "h5ad" and not (files and files.form.name == "h5ad" and len(files.paths) == 1):
         raise DnmError(
-            "An .h5ad export is a copy of one .h5ad file, given as --table; otherwise export a .csv."
+            "An .h5ad export is a copy of the .h5ad file given as --table; or export a .csv."
         )
 
     own = next((folder / n for n in ("assignments", "rows") if (folder / n).exists()), folder)

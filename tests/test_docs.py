@@ -6,11 +6,8 @@ import shlex
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
-from astropy.table import Table
 
-from dnm_spark import demo
 from dnm_spark.cli import dnm
 
 ROOT = Path(__file__).parents[1]
@@ -37,15 +34,9 @@ def test_links_lead_somewhere(page):
 def test_examples_run(spark, tmp_path, monkeypatch, name):
     """Those that install things or start a cluster are the business of `.ci/`'s scripts."""
     monkeypatch.chdir(tmp_path)
-    survey, spectra = demo.galaxies(3000)
-    survey["class"] = np.where(survey.mag_g - survey.mag_r > 0.8, "red", "blue")
-    survey.to_parquet("survey.parquet")
-    Table.from_pandas(survey).write("survey.fits")
-    survey[:50].to_csv("new_rows.csv", index=False)
-    spectra.to_parquet("spectra.parquet")
-    demo.write_cells("cells.h5ad", 300)
+    exec(EXAMPLES["tasks.md"][0][1], {})  # writes the files
     names = {}
-    for language, text in EXAMPLES[name]:
+    for language, text in EXAMPLES[name][name == "tasks.md" :]:
         if language == "python":
             exec(text, names)
         for line in re.findall(r"(?m)^(?:\./run )?dnm (?!demo)(.*)", text.replace("\\\n", "")):

@@ -202,3 +202,13 @@ def test_cuda_without_a_card_fails_before_any_stage(spark, blobs, tmp_path):
     with pytest.raises(DnmError, match="Device cuda cannot be used"):
         pipeline.fit(blobs, tmp_path / "run", options=Options(device="cuda"))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_horovod_built_for_another_tensorflow_names_the_remedy(tmp_path):
+    (tmp_path / "horovod" / "tensorflow").mkdir(parents=True)
+    (tmp_path / "horovod" / "__init__.py").touch()
+    loading = "import tensorflow; tensorflow.load_op_library(__file__)"  # no library that fits
+    (tmp_path / "horovod" / "tensorflow" / "__init__.py").write_text(loading)
+    script = "from dnm_spark.autoencoder.ranks import joined; joined(1).__enter__()"
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert b"run `dnm install-horovod` again" in result.stderr

@@ -114,11 +114,6 @@ def root(builder: Any, a: Any) -> Any:
     return _call(builder, "llvm.sqrt.v16f32", _VECTOR, a)
 
 
-@_instruction(_LANES, _LANES)
-def magnitude(builder: Any, a: Any) -> Any:
-    return _call(builder, "llvm.fabs.v16f32", _VECTOR, a)
-
-
 @_instruction(types.float32, _LANES)
 def total(builder: Any, a: Any) -> Any:
     name = "llvm.vector.reduce.fadd.v16f32"

@@ -22,8 +22,8 @@ from pyspark.sql import SparkSession
 
 from dnm_spark.errors import DnmError
 from dnm_spark.horovod_build import INSTALL_COMMAND, horovod_installed
+from dnm_spark.spark.failures import SPARK_ERRORS
 from dnm_spark.spark.tasks import is_connect, setting, task_slots
-from dnm_spark.spark.work import SPARK_ERRORS
 
 _START_SECONDS = 30  # for a new application's executors to report, or a barrier stage to begin
 _REPLACING_SECONDS = 15  # for a lost executor's successor

@@ -17,9 +17,9 @@ from dnm_spark.formats.files import TABLE_MARKS, Files, exists, is_hidden, table
 from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET, recognise
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
+from dnm_spark.spark.failures import SPARK_ERRORS
 from dnm_spark.spark.frames import FrameSource, LineSource, literal
 from dnm_spark.spark.sources import FileSource, MemorySource, Source
-from dnm_spark.spark.work import SPARK_ERRORS
 from dnm_spark.tables.arrays import from_pandas
 
 Input: TypeAlias = str | Path | DataFrame | pd.DataFrame | pa.Table

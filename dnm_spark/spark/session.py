@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 from dnm_spark.errors import DnmError
 from dnm_spark.quiet import output_to
 from dnm_spark.som.compiled import all_cores
-from dnm_spark.spark.work import SPARK_ERRORS
+from dnm_spark.spark.failures import SPARK_ERRORS
 
 _SQL: dict[str, Any] = {
     "spark.sql.caseSensitive": "true",  # g and G are different bands

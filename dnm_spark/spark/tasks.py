@@ -7,7 +7,7 @@ import numpy as np
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
-from dnm_spark.spark.work import SPARK_ERRORS
+from dnm_spark.spark.failures import SPARK_ERRORS
 
 _TASK_VALUES = 1 << 18, 1 << 28  # the least that is worth a task, and the most
 

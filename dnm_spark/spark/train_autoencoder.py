@@ -20,9 +20,9 @@ from dnm_spark.settings import Settings
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack, unpack
 from dnm_spark.spark.barrier import rendezvous
 from dnm_spark.spark.cards import task_cards
+from dnm_spark.spark.failures import SPARK_ERRORS, explanation
 from dnm_spark.spark.table import Selection
 from dnm_spark.spark.tasks import task_number, task_random, task_threads
-from dnm_spark.spark.work import SPARK_ERRORS, explanation
 from dnm_spark.tables.numbers import Numbers
 from dnm_spark.tables.preparation import Preparation
 

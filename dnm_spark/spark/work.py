@@ -1,18 +1,13 @@
 """A stretch of Spark work: what it keeps is freed, and its failures become one line."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 
-from py4j.protocol import Py4JError, Py4JNetworkError
 from pyspark import StorageLevel
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
-from dnm_spark.errors import DnmError
-
-SPARK_ERRORS = PySparkException, Py4JError
+from dnm_spark.spark.failures import SPARK_ERRORS, explanation
 
 _cleanup: ContextVar[ExitStack] = ContextVar("cleanup")
 
@@ -28,31 +23,6 @@ def spark_work() -> Iterator[None]:
             if explained := explanation(error):
                 raise explained from None
             raise
-
-
-def explanation(error: Exception) -> DnmError | None:
-    """The one line behind pages of stack traces, where it is known."""
-    if isinstance(error, Py4JNetworkError | ConnectionRefusedError) or (
-        isinstance(error.__cause__ or error.__context__, Py4JNetworkError)
-    ):
-        return DnmError("Spark's JVM stopped, as it does when spark.driver.memory runs out.")
-    said = str(error)
-    if ours := re.search(r"DnmError: (.*)", said):
-        return DnmError(ours[1])
-    if re.search("No space left on device|Disk quota exceeded", said):
-        return DnmError(
-            "The disk of the output, or an executor's, is full; earlier results are intact."
-        )
-    if "OutOfMemoryError" in said:
-        return DnmError(
-            "Spark ran out of heap; raise spark.executor.memory or spark.driver.memory."
-        )
-    if absent := re.search(r"No module named '(dnm_spark|horovod|tensorflow|numba)", said):
-        return DnmError(f"The executors' Python has no {absent[1]}; ship the environment to them.")
-    pattern = r"\[(FAILED_READ_FILE|CANNOT_READ_FILE|CANNOT_MERGE|PARQUET_|PATH_NOT|MALFORMED).*"
-    if unreadable := re.search(pattern, said):
-        return DnmError(f"Cannot read the table: {unreadable[0]}")
-    return None
 
 
 def kept(frame: DataFrame) -> DataFrame:

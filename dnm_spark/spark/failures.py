@@ -1,0 +1,35 @@
+"""What Spark raises, and what it means."""
+
+import re
+
+from py4j.protocol import Py4JError, Py4JNetworkError
+from pyspark.errors import PySparkException
+
+from dnm_spark.errors import DnmError
+
+SPARK_ERRORS = PySparkException, Py4JError
+
+
+def explanation(error: Exception) -> DnmError | None:
+    """The one line behind pages of stack traces, where it is known."""
+    if isinstance(error, Py4JNetworkError | ConnectionRefusedError) or (
+        isinstance(error.__cause__ or error.__context__, Py4JNetworkError)
+    ):
+        return DnmError("Spark's JVM stopped, as it does when spark.driver.memory runs out.")
+    said = str(error)
+    if ours := re.search(r"DnmError: (.*)", said):
+        return DnmError(ours[1])
+    if re.search("No space left on device|Disk quota exceeded", said):
+        return DnmError(
+            "The disk of the output, or an executor's, is full; earlier results are intact."
+        )
+    if "OutOfMemoryError" in said:
+        return DnmError(
+            "Spark ran out of heap; raise spark.executor.memory or spark.driver.memory."
+        )
+    if absent := re.search(r"No module named '(dnm_spark|horovod|tensorflow|numba)", said):
+        return DnmError(f"The executors' Python has no {absent[1]}; ship the environment to them.")
+    pattern = r"\[(FAILED_READ_FILE|CANNOT_READ_FILE|CANNOT_MERGE|PARQUET_|PATH_NOT|MALFORMED).*"
+    if unreadable := re.search(pattern, said):
+        return DnmError(f"Cannot read the table: {unreadable[0]}")
+    return None
