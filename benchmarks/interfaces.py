@@ -23,6 +23,7 @@ from tests.sessions import connect_server
 SIZES = (3000, (40, 40)), (3_000_000, (300, 300))
 OPTIONS = pipeline.Options(overwrite=True, quiet=True)
 DNM = Path(sys.executable).with_name("dnm")
+_DEMO_JAVA = "-XX:TieredStopAtLevel=1"
 _BARE = """
 from pyspark.sql import SparkSession
 
@@ -45,7 +46,9 @@ def run() -> None:
 def start_up(folder: Path) -> None:
     row = table("Small commands, the best of three", "Command", "Seconds")
     row("dnm --help", timed(partial(_call, DNM, "--help"), 9, 3)[0])
-    row("A bare script", timed(partial(_call, sys.executable, "-c", _BARE), 90, 3)[0])
+    for name, java in ("A bare script", ""), ("The same, with the demo's JVM option", _DEMO_JAVA):
+        bare = partial(_call, "env", f"JAVA_TOOL_OPTIONS={java}", sys.executable, "-c", _BARE)
+        row(name, timed(bare, 90, 3)[0])
     demo = partial(_call, DNM, "demo", "--out", folder / "demo", "--overwrite")
     row("dnm demo", timed(demo, 200, 3)[0])
 

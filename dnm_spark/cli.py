@@ -145,13 +145,12 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
     asked = {name: given.pop(name) for name in ("table", "where", "kind", "extrapolate")}
     reading, options = _split(given)
     found = pipeline.lookup(run, reference, column, out, **asked, options=options, reading=reading)
+    remedy = "" if asked["extrapolate"] else " They get a prediction only with --extrapolate."
     lines = {
         "rows": "Looked up a {kind} for {rows:,} rows among {reference_rows:,} reference rows.",
         "unusable_reference_rows": "{unusable_reference_rows:,} more lack a value or features.",
         "uncovered_rows": "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie "
-        "in {uncovered_regions:,} regions that the reference does not cover."
-        + " They get a prediction only with --extrapolate."
-        * (not asked["extrapolate"]),
+        "in {uncovered_regions:,} regions that the reference does not cover." + remedy,
     }
     click.echo("\n".join(line.format(**found) for count, line in lines.items() if found[count]))
     click.echo(f"The rows are in {out.rstrip('/')}/rows.")

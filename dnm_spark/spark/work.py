@@ -36,5 +36,10 @@ def kept(frame: DataFrame) -> DataFrame:
 
 def afterwards(action: Callable[[], object]) -> None:
     """Do this when the enclosing `spark_work` ends; never, if there is none."""
+
+    def attempt() -> None:
+        with suppress(ConnectionError, *SPARK_ERRORS):  # the JVM may be gone
+            action()
+
     if stack := _cleanup.get(None):
-        stack.callback(action)
+        stack.callback(attempt)
