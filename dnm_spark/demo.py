@@ -1,5 +1,6 @@
 """Small tables for `dnm demo` and the notebooks."""
 
+import importlib.util
 import tempfile
 from pathlib import Path
 
@@ -13,9 +14,10 @@ SETTINGS = {"label": "digit", "image": (8, 8), "map": (60, 80)}
 
 def digits() -> pd.DataFrame:
     """Alpaydin and Kaynak's optical digits (1998), as scikit-learn ships them."""
-    from sklearn.datasets import load_digits
-
-    return load_digits(as_frame=True).frame.rename(columns={"target": "digit"})
+    spec = importlib.util.find_spec("sklearn")  # importing it would take over a second
+    path = Path(str(spec and spec.origin)).parent / "datasets" / "data" / "digits.csv.gz"
+    pixels = {f"pixel_{row}_{col}": float for row, col in np.ndindex(8, 8)}
+    return pd.read_csv(path, names=[*pixels, "digit"], dtype=pixels)
 
 
 def galaxies(count: int = 20_000) -> tuple[pd.DataFrame, pd.DataFrame]:

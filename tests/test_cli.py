@@ -12,7 +12,9 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
+from sklearn.datasets import load_digits
 
+from dnm_spark.demo import digits
 from dnm_spark.settings import Settings, read_config
 from tests.sessions import LOOPBACK, listening
 
@@ -47,6 +49,11 @@ def test_help_loads_no_heavy_library(tmp_path):
     loaded = {line.rsplit("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "click" in loaded
     assert not loaded & {"tensorflow", "pyspark", "numba", "pandas"}
+
+
+def test_the_demos_digits_are_scikit_learns():
+    expected = load_digits(as_frame=True).frame.rename(columns={"target": "digit"})
+    pd.testing.assert_frame_equal(digits(), expected)
 
 
 def test_the_demo_without_horovod_is_quiet_and_says_where_to_look(tmp_path, without_horovod):

@@ -33,6 +33,7 @@ _EMBEDDED: dict[str, Any] = {
     "spark.driver.maxResultSize": "0",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",  # it walks the stack on every call
 }
 _LOOPBACK: dict[str, Any] = {
     "spark.driver.host": "127.0.0.1",
