@@ -79,7 +79,8 @@ def test_what_reaches_the_driver_does_not_grow_with_partitions(
 
 
 def test_epochs_leave_nothing_in_the_drivers_heap(spark, tmp_path, rng):
-    X = rng.random((120_000, 32), np.float32)  # every row is a neuron, so the sums are 32 MB
+    # Every row is a neuron, so the sums are 32 MB.
+    X = rng.random((120_000, 2), np.float32) @ rng.random((2, 32), np.float32)
     rows, java = source(spark, tmp_path, X, 2), spark._jvm.java.lang
     fixed, held = FixedPoint.fitting(rows.summary(Sampling(0, 0, 10))), []
     for _ in range(4):
