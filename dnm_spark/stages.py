@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dnm_spark import paths
 from dnm_spark.checkpoints import Checkpoints
 from dnm_spark.errors import DnmError
 from dnm_spark.horovod_build import INSTALL_COMMAND
@@ -27,7 +26,7 @@ from dnm_spark.spark.sources import Source
 from dnm_spark.spark.table import Selection, Table, select_like
 from dnm_spark.spark.train_autoencoder import train_autoencoder
 from dnm_spark.spark.writing import write
-from dnm_spark.tables.joining import UNORDERED
+from dnm_spark.tables.joining import note_order
 from dnm_spark.tables.names import carried_names
 
 
@@ -120,8 +119,8 @@ class Stages:
             latent = encode(self._selection, self.model)
             named = latent.renamed(carried_names(self._selection.choice))
             count = write(named, self._job.work.new / "latent").rows
-        if self._source and not (self._source.ordered or self._selection.choice.id):
-            paths.write(self._job.work.new / "latent" / UNORDERED, b"")
+        assert self._source
+        note_order(self._job.work.new / "latent", self._source.ordered, self._selection.choice)
         if count != self.model.preparation.rows:
             raise DnmError(
                 f"The table changed: it has {count:,} rows, and {self.model.preparation.rows:,} "

@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from dnm_spark import paths
 from dnm_spark.analysis.coverage import Coverage, distribution
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.parts import write_file
@@ -28,7 +27,7 @@ from dnm_spark.spark.table import ParquetTable, select_like
 from dnm_spark.spark.writing import write
 from dnm_spark.tables.arrays import as_lists
 from dnm_spark.tables.columns import find, matching
-from dnm_spark.tables.joining import UNORDERED
+from dnm_spark.tables.joining import UNORDERED, note_order
 from dnm_spark.tables.names import carried_names
 
 PARQUET_PARTS = ("part-*", ".part-*", "_SUCCESS", "._SUCCESS.crc", "*.parquet", UNORDERED)
@@ -52,8 +51,7 @@ def assign(
         unplaced = More({"flagged": pa.bool_()}, lambda *parts: [parts[-1].neurons[:, 0] < 0])
         placed = place(Placeable.of(selection), model, unplaced)
         written = write(placed.renamed(carried_names(selection.choice)), job.work.new, "flagged")
-        if not (source.ordered or selection.choice.id):
-            paths.write(job.work.new / UNORDERED, b"")
+        note_order(job.work.new, source.ordered, selection.choice)
     old, new = model.preparation.choice, selection.choice
     if old.id and not new.id:
         job.reporter.say(f"The table has no '{old.id}', so rows are numbered by row_id.")
@@ -129,8 +127,7 @@ def lookup(
         predicted = predict(rows, model, known, coverage.covered, extrapolate)
         named = with_selected(predicted.renamed(carried_names(choice)), where, extras)
         n_rows = write(named, new / "rows").rows
-        if not (ordered or choice.id):
-            paths.write(new / "rows" / UNORDERED, b"")
+        note_order(new / "rows", ordered, choice)
 
         names = ["neuron", "selected"] if where else ["neuron"]
         written = ParquetTable.written(job.spark, new / "rows").frame(names)

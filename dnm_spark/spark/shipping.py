@@ -8,7 +8,7 @@ import pickle
 import tempfile
 import uuid
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,11 +36,21 @@ def shipped(spark: SparkSession, value: T, n_bytes: int) -> Callable[[], T]:
         with path.open("wb") as file:
             pickle.dump(value, file, protocol=5)
         spark.addArtifact(str(path), file=True)
-    return partial(_from_artifact, path.name)  # it goes with the session
+    return _Artifact(path.name)  # it goes with the session
 
 
-def _from_artifact(name: str) -> Any:
-    from pyspark import SparkFiles
+class _Artifact:
+    """Like a broadcast, it is loaded once however often a task asks for it."""
 
-    with open(SparkFiles.get(name), "rb") as file:
-        return pickle.load(file)
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self) -> Any:
+        return self._value
+
+    @cached_property
+    def _value(self) -> Any:
+        from pyspark import SparkFiles
+
+        with open(SparkFiles.get(self._name), "rb") as file:
+            return pickle.load(file)

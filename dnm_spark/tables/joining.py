@@ -1,15 +1,24 @@
 """Results beside the rows that they are about."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dnm_spark import paths
 from dnm_spark.errors import DnmError
-from dnm_spark.tables.columns import Finder
+from dnm_spark.tables.columns import Choice, Finder
 from dnm_spark.tables.names import POSITION
 
 #: A file among results whose row_id counted the rows of a table that has no lasting order.
 UNORDERED = "_UNORDERED"
+
+
+def note_order(folder: Path, ordered: bool, choice: Choice) -> None:
+    """Mark the results in `folder` if nothing ties them to their table's rows."""
+    if not (ordered or choice.id):
+        paths.write(folder / UNORDERED, b"")
 
 
 def in_order_of(table: pa.Table, results: pa.Table, by_position: bool | None) -> pa.Table:
