@@ -4,15 +4,17 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from dnm_spark import horovod_build
-from dnm_spark.errors import DnmError, without_secrets
+from dnm_spark.errors import DnmError, DnmWarning, without_secrets
 from dnm_spark.flags import job_options, reading_options, setting_options, training_options
 from dnm_spark.settings import Settings, read_config
 
@@ -241,8 +243,16 @@ def _show(metrics: Mapping[str, Any], out: str | Path) -> None:
     )
 
 
+def _show_warning(usual: Callable, message: Any, category: type, *place: Any) -> None:
+    if category is DnmWarning:
+        click.echo(f"dnm: warning: {without_secrets(str(message))}", err=True)
+    else:
+        usual(message, category, *place)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs a trace before it raises
+    warnings.showwarning = partial(_show_warning, warnings.showwarning)
     # Schedulers stop a job with SIGTERM; leaving by an exception stops Spark and frees the output.
     with suppress(ValueError):  # a wheel task need not run in the main thread
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

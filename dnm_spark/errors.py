@@ -1,4 +1,4 @@
-"""The one exception that users are meant to read."""
+"""The one exception, and the one warning, that users are meant to read."""
 
 import re
 
@@ -12,6 +12,10 @@ class DnmError(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(without_secrets(" ".join(message.splitlines())))
+
+
+class DnmWarning(UserWarning):
+    """A doubt about the input that only the user can settle, such as a query cut short."""
 
 
 def without_secrets(text: str) -> str:

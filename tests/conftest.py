@@ -18,6 +18,7 @@ hypothesis.settings.load_profile("seeded")
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 REAL_TABLES = Path(__file__).resolve().parents[2] / "shared" / "data"
+CASES = Path(__file__).resolve().parent / "fixtures" / "cases"
 FORMAT_1 = Path(__file__).resolve().parent / "fixtures" / "format1"
 
 

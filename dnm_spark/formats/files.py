@@ -68,6 +68,10 @@ class Files:
             return table
         raise DnmError(f"{self.paths[0]} has no rows.")
 
+    def schema(self) -> pa.Schema:
+        """The columns, from the first rows."""
+        return self.head().schema
+
     def pieces(self, slots: int) -> list[Piece]:
         if self.transposes:
             return [Piece(tuple(self.sizes))]

@@ -66,8 +66,10 @@ def common_schema(schemas: Sequence[pa.Schema], where: str) -> pa.Schema:
         raise DnmError(f"The matrices in {where} do not have the same features in the same order.")
     annotations = set(chain.from_iterable(note["annotations"] for note in notes))
     fields = [(name, _common_type(name, list(types), where)) for name, types in kinds.items()]
-    named = annotations or (notes and notes[0]["elements"])
-    return pa.schema(fields, noted(annotations, notes[0]["elements"]) if named else None)
+    warnings = sorted(set(chain.from_iterable(note["warnings"] for note in notes)))
+    elements = notes[0]["elements"] if notes else []
+    has_notes = annotations or elements or warnings
+    return pa.schema(fields, noted(annotations, elements, warnings=warnings) if has_notes else None)
 
 
 def without_null_types(schema: pa.Schema) -> pa.Schema:

@@ -55,7 +55,7 @@ def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
     text = {finder.find(name) for name in request.text}
     kinds = {name: dialect.kinds[name] for name in request.wanted(dialect.kinds)}
     if request.columns is not None:  # each has a part to play, whatever the first lines held
-        kinds = dict.fromkeys(kinds, Kind.REAL)
+        kinds |= dict.fromkeys(kinds.keys() - set(map(finder.find, request.typed)), Kind.REAL)
     kinds |= dict.fromkeys(text, Kind.TEXT)
     if dialect.separator == " ":
         block = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]+", b" ", block))

@@ -41,7 +41,9 @@ class FrameSource(Source):
     def schema(self) -> pa.Schema:
         return arrow_schema(self._frame.schema)
 
-    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
+    def copy(
+        self, folder: Path, columns: Columns | None = None, text: Columns = (), typed: Columns = ()
+    ) -> int:
         names = list(columns or self._frame.columns)
         frame = under_plain_names(self._frame, names, *_PLACE * bool(self._files))
         stemmed = _by_place(self._files) if self._files else by_task
@@ -70,8 +72,10 @@ class LineSource(Source):
         block = "" if self._dialect.multiline else "\n".join(lines)
         return parse(block.encode() + b"\n", self._dialect, Request(ReadSettings())).schema
 
-    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
-        dialect, request = self._dialect, Request(ReadSettings(), columns, text)
+    def copy(
+        self, folder: Path, columns: Columns | None = None, text: Columns = (), typed: Columns = ()
+    ) -> int:
+        dialect, request = self._dialect, Request(ReadSettings(), columns, text, typed)
         reader = self.spark.read.option("wholetext", dialect.multiline)
         lines = reader.text(list(map(literal, self._files))).selectExpr("value", *_PLACE)
         files, stemmed = self._files, _by_place(self._files)

@@ -37,10 +37,12 @@ class Source(ABC):
     ordered = True  # every reading gives the rows in one order
 
     @abstractmethod
-    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
+    def copy(
+        self, folder: Path, columns: Columns | None = None, text: Columns = (), typed: Columns = ()
+    ) -> int:
         """Write these columns, or all, as Parquet; returns the number of rows.
 
-        In a text file, those that are not `text` must hold numbers.
+        In a text file, those that are neither `text` nor `typed` by their cells must hold numbers.
         """
 
     def schema(self) -> pa.Schema | None:
@@ -67,12 +69,14 @@ class FileSource(Source):
 
     def schema(self) -> pa.Schema | None:
         files = self._files
-        return files.head().schema if files.form.wide and not files.transposes else None
+        return files.schema() if files.form.wide and not files.transposes else None
 
     def table(self, scratch: Path) -> Table:
         return self._parquet() if self._in_place else super().table(scratch)
 
-    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
+    def copy(
+        self, folder: Path, columns: Columns | None = None, text: Columns = (), typed: Columns = ()
+    ) -> int:
         if self._in_place:
             table = self._parquet()
             schema = table.files.schema
@@ -82,7 +86,7 @@ class FileSource(Source):
             scan, notes = table.scan({name: name for name in schema.names}, width), schema.metadata
             noted = scan.then(lambda rows: (b.replace_schema_metadata(notes) for b in rows), schema)
             return write(noted, folder).rows
-        files, request = self._files, Request(self._files.settings, columns, text)
+        files, request = self._files, Request(self._files.settings, columns, text, typed)
         tasks = files.tasks(usual_tasks(self.spark))
 
         def tables(task: int) -> Iterator[pa.Table]:
@@ -106,7 +110,9 @@ class MemorySource(Source):
     def schema(self) -> pa.Schema:
         return self._table.schema
 
-    def copy(self, folder: Path, columns: Columns | None = None, text: Columns = ()) -> int:
+    def copy(
+        self, folder: Path, columns: Columns | None = None, text: Columns = (), typed: Columns = ()
+    ) -> int:
         if not write_parts([self._table.select(columns or self._table.column_names)], folder, "0"):
             raise DnmError("The table has no rows.")
         paths.write(folder / "_SUCCESS", b"")

@@ -18,6 +18,7 @@ from dnm_spark.formats.parts import Part, common_schema, rewrite, without_null_t
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.scan import Scan
 from dnm_spark.spark.tasks import task_number
+from dnm_spark.tables.layout import show_warnings
 
 #: Gives a task's tables, each with the stem of its file's name. Stems sort like the rows.
 Stemmed = Callable[[Batches], Iterable[tuple[str, pa.Table]]]
@@ -57,6 +58,7 @@ def write_varying(scan: Scan, stemmed: Stemmed, folder: Path, where: str) -> int
 
     parts = sorted(part for some in gathered(scan.map(task, PACKED)) for part in some)
     schema = without_null_types(common_schema([part.schema for part in parts], where))
+    show_warnings(schema)
     if odd := [target / part.name for part in parts if not part.schema.equals(schema)]:
         for_each(scan.frame.sparkSession, odd, lambda path: rewrite(path, schema))
     return _finish(parts, target)

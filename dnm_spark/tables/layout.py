@@ -5,10 +5,12 @@ its elements, and each can then be chosen like a column of its own.
 """
 
 import json
+import warnings
 from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
+from dnm_spark.errors import DnmWarning
 from dnm_spark.tables.arrays import holds_numbers
 
 MATRIX = "X"
@@ -30,7 +32,24 @@ class Layout:
 
 
 def notes_of(schema: pa.Schema) -> dict:
-    return {"elements": [], "annotations": []} | json.loads((schema.metadata or {}).get(_KEY, "{}"))
+    stored = json.loads((schema.metadata or {}).get(_KEY, "{}"))
+    return {"elements": [], "annotations": [], "warnings": []} | stored
+
+
+def with_notes(table: pa.Table, **more: Sequence[str]) -> pa.Table:
+    """Add to a table's `annotations` or `warnings`.
+
+    Readers run in tasks, where nobody sees a warning, so it travels to the driver as a note.
+    """
+    notes = notes_of(table.schema)
+    notes |= {name: [*notes[name], *added] for name, added in more.items()}
+    return table.replace_schema_metadata(noted(**notes))
+
+
+def show_warnings(schema: pa.Schema) -> None:
+    """Issue the warnings that readers noted."""
+    for text in notes_of(schema)["warnings"]:
+        warnings.warn(text, DnmWarning, stacklevel=2)
 
 
 def noted(

@@ -8,7 +8,6 @@ import flowio
 import h5py
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from astropy.io import fits
 from astropy.table import MaskedColumn, Table
@@ -17,12 +16,8 @@ from hypothesis import strategies as st
 from scipy import io, sparse
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.files import Files, Piece
-from dnm_spark.formats.parts import common_schema, conformed, portable
-from dnm_spark.formats.request import Request
-from dnm_spark.settings import ReadSettings
-from dnm_spark.tables.arrays import as_matrix
-from dnm_spark.tables.layout import MATRIX, Layout
+from dnm_spark.tables.layout import MATRIX
+from tests.files import features, read
 
 IDS = [2**63 - 1, 1237648720693755918, 1237648720693755919]
 COUNTS = np.random.default_rng(0).poisson(0.4, (30, 7)).astype(np.float32)
@@ -36,31 +31,6 @@ VCF = """##fileformat=VCFv4.2
 {0} 9 . A G,T . . . GT 1/2 ./. 1
 {0} 12 . A G . . . GT 0 ./1 1
 """
-
-
-def read(path, pieces=3, table_bytes=200, **settings):
-    """In several pieces and small tables, where the format allows."""
-    files = Files.at(path, ReadSettings(**settings))
-    parts = files.pieces(1)
-    if files.form.splits and not files.transposes and not str(path).endswith("gz"):
-        parts = [Piece(part.names, number, pieces) for part in parts for number in range(pieces)]
-    request = Request(files.settings, table_bytes=table_bytes)
-    tables = [
-        portable(table) for part in parts for table in files.read(part, request) if len(table)
-    ]
-    schema = common_schema([table.schema for table in tables], "")
-    return pa.concat_tables(conformed(table, schema) for table in tables)
-
-
-def features(table):
-    """The default features, by name."""
-    layout = Layout(table.schema)
-    if layout.elements:
-        values = as_matrix(table[MATRIX].combine_chunks(), MATRIX, len(layout.elements))
-        frame = pd.DataFrame(values, columns=list(layout.elements))
-    else:
-        frame = table.to_pandas()
-    return frame[[name for name in frame if name not in layout.annotations]]
 
 
 def write_vcf(path, chromosome="1"):
