@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import lzma
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import IO, Any
 
 from dnm_spark.paths import is_remote
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bgz": gzip.open, ".bz2": bz2.open}
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def is_packed(path: Path) -> bool:
