@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.matrix import transposed
-from dnm_spark.formats.registry import CSV, Format, recognise, tables_in
+from dnm_spark.formats.registry import CSV, Format, naming, recognise, tables_in
 from dnm_spark.formats.request import Request
-from dnm_spark.formats.streams import is_packed
+from dnm_spark.formats.streams import is_packed, opened
 from dnm_spark.paths import absolute, files_in, is_remote
 from dnm_spark.settings import ReadSettings
 from dnm_spark.tables.layout import noted, notes_of
@@ -46,7 +46,12 @@ class Files:
     @staticmethod
     def at(path: Path, settings: ReadSettings) -> "Files":
         top, facts = _listing(absolute(path))
-        form, names = recognise(sorted(facts), settings.format, str(path))
+
+        def start(name: str) -> bytes:
+            with naming(top / name, CSV), opened(top / name) as file:
+                return file.read(_HEAD_BYTES)
+
+        form, names = recognise(sorted(facts), settings.format, str(path), start)
         changes = "mtime", "LastModified", "ETag", "updated", "last_modified"
         stamp = [(n, f["size"], *map(f.get, changes)) for n, f in sorted(facts.items())]
         sizes = {name: facts[name]["size"] for name in names}

@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
+from dnm_spark.formats import hats
 from dnm_spark.formats.request import Reader, Request
 
 _EXTRAS = {"astropy": "astronomy", "h5py": "astronomy or genomics"}
@@ -38,7 +39,7 @@ class Format(NamedTuple):
         return importlib.import_module(f"dnm_spark.formats.{self.module}").read
 
 
-_PACKED = r"(\.gz|\.bgz|\.bz2)?$"
+_PACKED = r"(\.gz|\.bgz|\.bz2|\.xz)?$"
 _HDF5 = b"\x89HDF"
 PARQUET = Format("parquet", r"\.(parquet|parq|pq)$|^[^.]*\d[^.]*$", "parquet", magic=b"PAR1")
 ORC = Format("orc", r"\.orc$", magic=b"ORC")
@@ -47,7 +48,7 @@ FORMATS = [
     PARQUET,
     ORC,
     CSV,
-    Format("fits", rf"\.(fits?|fts){_PACKED}", "fits", ("astropy",), b"SIMPLE  =", True, True),
+    Format("fits", rf"\.(fits?|fts|ldac){_PACKED}", "fits", ("astropy",), b"SIMPLE  =", True, True),
     Format("ecsv", rf"\.ecsv{_PACKED}", "ecsv", ("astropy",), b"# %ECSV"),
     Format("votable", rf"\.(vot|votable|xml){_PACKED}", "votable", ("astropy",), b"<?xml"),
     Format("hdf5", r"\.(h5|hdf5?|he5)$", "hdf5", ("h5py",), _HDF5, True, True),
@@ -59,11 +60,13 @@ FORMATS = [
 ]
 BY_NAME = {form.name: form for form in FORMATS} | {"tsv": CSV, "txt": CSV}
 
-_PLAIN_TEXT = rf"\.(txt|dat|cat|ascii){_PACKED}"  # data only where there is nothing else
+_PLAIN_TEXT = rf"\.(txt|dat|cat|ascii|tbl|ipac|raw){_PACKED}"
 _OF_MATRIX = rf"(features|genes|barcodes)\.tsv{_PACKED}"
 
 
-def recognise(names: Sequence[str], wanted: str | None, where: str) -> tuple[Format, list[str]]:
+def recognise(
+    names: Sequence[str], wanted: str | None, where: str, start: Callable[[str], bytes]
+) -> tuple[Format, list[str]]:
     """The format of the data among these files, and the files that hold it."""
 
     def matching(pattern: str) -> list[str]:
@@ -71,6 +74,8 @@ def recognise(names: Sequence[str], wanted: str | None, where: str) -> tuple[For
 
     if not names:
         raise DnmError(f"{where} has no rows (names that start with . or _ are not read).")
+    if wanted in (None, "parquet") and (leaves := hats.leaves(names, start, where)):
+        return PARQUET, leaves
     if wanted:
         return BY_NAME[wanted], matching(BY_NAME[wanted].pattern) or list(names)
     found = {form: files for form in FORMATS if (files := matching(form.pattern))}
@@ -82,7 +87,7 @@ def recognise(names: Sequence[str], wanted: str | None, where: str) -> tuple[For
     if found:
         return found.popitem()
     if plain := matching(_PLAIN_TEXT):
-        return CSV, plain
+        return BY_NAME["fits"] if start(plain[0]).startswith(b"SIMPLE  =") else CSV, plain
     raise DnmError(
         f"Cannot tell the format of {names[0]}; give --format, one of "
         f"{', '.join(form.name for form in FORMATS)} or a Spark data source."

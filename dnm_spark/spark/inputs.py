@@ -112,7 +112,11 @@ def _through_spark(spark: SparkSession, uri: str, settings: ReadSettings, scratc
         return _of_spark_source(spark, uri, name)
     every = spark.read.load(uri, "binaryFile", recursiveFileLookup=True)
     listing = sorted(map(tuple, every.select("path", "length", "modificationTime").collect()))
-    form, files = recognise([file for file, *_ in listing], name, uri)
+
+    def start(file: str) -> bytes:
+        return "\n".join(row[0] for row in spark.read.text(literal(file)).head(100)).encode()
+
+    form, files = recognise([file for file, *_ in listing], name, uri, start)
     if form in (PARQUET, ORC):
         return _columnar(spark, form.name, uri, files, repr(listing))
     if form is CSV and not settings.transpose:
