@@ -1,29 +1,33 @@
-"""The files that a path stands for, read in pieces that need not know of each other."""
+"""The files of one table, read in pieces that tasks can share out."""
 
-import glob
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.matrix import transposed
-from dnm_spark.formats.registry import CSV, Format, naming, recognise, tables_in
+from dnm_spark.formats import htseq
+from dnm_spark.formats.choosing import choose, matching
+from dnm_spark.formats.lakehouse import check_plain, marks_in
+from dnm_spark.formats.listing import Entry, each_once, entry_of, is_hidden, listing
+from dnm_spark.formats.matching import Columns, columns_of
+from dnm_spark.formats.registry import CSV, FCS, ORC, PARQUET, Format, naming, start_of, tables_in
 from dnm_spark.formats.request import Request
-from dnm_spark.formats.streams import is_packed, opened
-from dnm_spark.paths import absolute, files_in, is_remote
+from dnm_spark.formats.streams import is_packed
+from dnm_spark.formats.transposing import ID_COLUMN, transposed
+from dnm_spark.paths import absolute, is_remote
 from dnm_spark.settings import ReadSettings
-from dnm_spark.tables.layout import noted, notes_of
+from dnm_spark.tables.columns import Finder
+from dnm_spark.tables.layout import notes_of, with_notes
 
 FILE_COLUMN = "source_file"
-
-#: Folders that mark a table whose files include deleted rows, and the Spark source that reads it.
-TABLE_MARKS = {"_delta_log": "delta", ".hoodie": "hudi", "metadata/version-hint.text": "iceberg"}
 
 _PIECE_BYTES = 8 << 20, 512 << 20  # the least that is worth a task, and the most
 _HEAD_BYTES = 1 << 16
@@ -45,19 +49,23 @@ class Files:
 
     @staticmethod
     def at(path: Path, settings: ReadSettings) -> "Files":
-        top, facts = _listing(absolute(path))
-
-        def start(name: str) -> bytes:
-            with naming(top / name, CSV), opened(top / name) as file:
-                return file.read(_HEAD_BYTES)
-
-        form, names = recognise(sorted(facts), settings.format, str(path), start)
-        changes = "mtime", "LastModified", "ETag", "updated", "last_modified"
-        stamp = [(n, f["size"], *map(f.get, changes)) for n, f in sorted(facts.items())]
-        sizes = {name: facts[name]["size"] for name in names}
+        """The table in a file, in a folder, or in the files and folders that fit a pattern."""
+        where, path = str(path), absolute(path)
+        top, entries = listing(path)
+        hidden = set(filter(is_hidden, entries))
+        if not path.is_dir() and path.name.strip("*"):  # these were asked for by name
+            hidden = {name for name in hidden if not (path.exists() or Path(name).match(path.name))}
+        shown = [name for name in entries if name not in hidden]
+        chosen = choose(shown, settings.format, where, lambda n: start_of(top / n), hidden)
+        form, names = chosen.form, each_once(top, chosen.names, entries)
+        if form in (PARQUET, ORC):
+            check_plain(where, _surroundings(top, names, entries))
+        chosen._replace(passed_over=[n for n in chosen.passed_over if entries[n].size]).warn(where)
+        sizes = {name: entries[name].size for name in names}
         if form is CSV and any(sizes.values()):  # Spark writes a file for an empty partition too
             sizes = {name: size for name, size in sizes.items() if size}
-        return Files(form, top, sizes, settings, repr([str(top), stamp]))
+        stamp = [str(top), [(name, *entries[name]) for name in names], _beside(form, top, names)]
+        return Files(form, top, sizes, settings, repr(stamp))
 
     @property
     def paths(self) -> list[Path]:
@@ -68,14 +76,15 @@ class Files:
         return self.form.samples_across != self.settings.transpose
 
     def head(self) -> pa.Table:
+        """The first rows of the first file."""
         first = Piece((next(iter(self.sizes)),))
         for table in self.read(first, Request(self.settings, table_bytes=_HEAD_BYTES)):
             return table
         raise DnmError(f"{self.paths[0]} has no rows.")
 
     def schema(self) -> pa.Schema:
-        """The columns, from the first rows."""
-        return self.head().schema
+        """The columns of all the files, from their first rows."""
+        return self._columns.schema if self._is_matched else self.head().schema
 
     def pieces(self, slots: int) -> list[Piece]:
         if self.transposes:
@@ -90,6 +99,8 @@ class Files:
 
     def tasks(self, slots: int) -> list[list[Piece]]:
         """The pieces in order, with those of small files together."""
+        if self.form is FCS and len(self.sizes) > 1:
+            _ = self._markers  # here on the driver, and not again in each task
         pieces = self.pieces(slots)
         total = sum(self.sizes.values())
         count = min(max(slots, math.ceil(total / _PIECE_BYTES[1])), len(pieces))
@@ -99,64 +110,108 @@ class Files:
 
     def read(self, piece: Piece, request: Request) -> Iterator[pa.Table]:
         if self.transposes:
-            yield from self._transposed(piece.names, request)
-            return
+            files = {name: self._across(name, request) for name in piece.names}
+            return transposed(files, request)
         (name,) = piece.names
         request = replace(request, piece=piece.number, pieces=piece.of)
-        for table in tables_in(self.form, self.top / name, request):
-            is_matrix = self.form.file_is_sample or notes_of(table.schema)["elements"]
-            if is_matrix and len(self.sizes) > 1:
-                yield _with_file(table, name)
-            elif request.columns is not None and not is_matrix:  # under the first file's names
-                yield table.select(request.wanted(table.column_names)).rename_columns(
-                    request.columns
-                )
-            else:
-                yield table
+        if request.columns is not None and self._is_matched:
+            return self._matched(name, request)
+        tables = tables_in(self.form, self.top / name, request)
+        return (self._finished(table, name, request) for table in tables)
 
     def every_table(self, text: tuple[str, ...] = ()) -> Iterator[pa.Table]:
         request = Request(self.settings, text=text)
         return chain.from_iterable(self.read(piece, request) for piece in self.pieces(1))
 
-    def _transposed(self, names: Sequence[str], request: Request) -> Iterator[pa.Table]:
-        """Files of the same samples, such as chromosomes, add features; other files add rows."""
-        tables = (t for name in names for t in tables_in(self.form, self.top / name, request))
-        for _, same in groupby(filter(len, tables), key=lambda table: table.column_names):
-            make, values = transposed(same)
-            for rows in request.slices(len(values), values[:1].nbytes):
-                yield make(rows, values[rows])
+    @property
+    def _is_matched(self) -> bool:
+        """Whether chosen columns are read from several files, which may each lack some."""
+        return self.form.wide and len(self.sizes) > 1 and not self.transposes
+
+    @cached_property
+    def _columns(self) -> Columns:
+        def head(name: str) -> pa.Schema:
+            tables = self.read(Piece((name,)), Request(self.settings, table_bytes=_HEAD_BYTES))
+            return next(tables, pa.table({})).schema
+
+        return columns_of(self.form, dict(zip(self.sizes, self.paths, strict=True)), head)
+
+    @cached_property
+    def _markers(self) -> dict[str, dict[str, str]]:
+        _ = self.form.reader  # names the library if that is missing
+        from dnm_spark.formats.fcs import common_markers
+
+        return common_markers({n: self.top / n for n in self.sizes}, Request(self.settings))
+
+    def _finished(self, table: pa.Table, name: str, request: Request) -> pa.Table:
+        notes = table.schema.metadata
+        if self.form.file_is_sample or notes_of(table.schema)["elements"]:
+            if len(self.sizes) == 1:
+                return table
+            if self.form is FCS:
+                table = table.rename_columns(self._markers[name]).replace_schema_metadata(notes)
+            table = table.add_column(0, FILE_COLUMN, pa.repeat(name.rstrip("/"), len(table)))
+            return with_notes(table, annotations=[FILE_COLUMN])
+        if request.columns is None:
+            return table
+        columns = table.select(request.wanted(table.column_names)).columns
+        return pa.table(columns, list(request.columns), metadata=notes)
+
+    def _matched(self, name: str, request: Request) -> Iterator[pa.Table]:
+        """One file's rows under the table's column names, with nulls for the columns it lacks."""
+        schema, own = self._columns.schema, self._columns.own[name]
+        find = Finder(schema.names).find
+        asked = {column: find(column) for column in request.columns or ()}
+        spelled = {new: own[known] for new, known in asked.items() if known in own}
+
+        def present(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(own[known] for known in map(find, names) if known in own)
+
+        # A file with none of the columns still has rows, which any column of its own counts.
+        any_column = () if spelled else tuple(own.values())[:1]
+        narrowed = replace(
+            request,
+            columns=tuple(spelled.values()) + any_column,
+            text=present(request.text) + any_column,
+            typed=present(request.typed),
+        )
+        for table in tables_in(self.form, self.top / name, narrowed):
+            columns = {
+                n: table[spelled[n]] if n in spelled else pa.nulls(len(table)) for n in asked
+            }
+            yield pa.table(columns, metadata=table.schema.metadata)
+
+    def _across(self, name: str, request: Request) -> Iterator[pa.Table]:
+        """The tables of a file that has a column per sample."""
+        with naming(path := self.top / name, self.form):
+            counts = htseq.read_if_headerless(path, request) if self.form is CSV else None
+        if counts is not None:
+            yield counts
+            return
+        # Among Entrez ids, a last row such as __no_feature is no bad number.
+        if self.form is CSV and re.search(rb'\n"?\d+"?[\t,; ]', start_of(path)):
+            head = next(tables_in(CSV, path, replace(request, table_bytes=1)))
+            ids = filter(ID_COLUMN.fullmatch, head.column_names[:1])
+            request = replace(request, text=(*request.text, *ids))
+        yield from tables_in(self.form, path, request)
 
 
-def table_source(path: Path) -> str | None:
-    """The Spark source that a folder needs, if its files are not simply its rows."""
-    return next((name for mark, name in TABLE_MARKS.items() if (path / mark).exists()), None)
+def _surroundings(top: Path, names: list[str], entries: Mapping[str, Entry]) -> Iterator[str]:
+    """The paths that could mark these files as part of a Delta, Hudi or Iceberg table."""
+    folders = {top}
+    if is_remote(top):  # each look costs a request, and the listing shows all that is below
+        yield from (f"{top}/{name}" for name in entries)
+    else:
+        folders.update(
+            map(Path, {os.path.dirname(entries[n].target or f"{top}/{n}") for n in names})
+        )
+    yield from marks_in(folders.union(*(folder.parents for folder in folders)))
 
 
-def exists(path: Path) -> bool:
-    return path.exists() or (not is_remote(path) and bool(glob.glob(str(path))))
-
-
-def _listing(path: Path) -> tuple[Path, dict[str, dict[str, Any]]]:
-    if path.is_dir():
-        found = files_in(path)
-        return path, {name: facts for name, facts in found.items() if not is_hidden(name)}
-    if is_remote(path) and path.exists():
-        return path.parent, {path.name: path.fs.info(path.path)}  # type: ignore[attr-defined]
-    named = [str(path)] if path.exists() else list(filter(os.path.isfile, glob.glob(str(path))))
-    if not named:
-        raise DnmError(f"{path} does not exist.")
-    top = Path(os.path.commonpath([Path(name).parent for name in named]))
-    stats = {str(Path(name).relative_to(top)): os.stat(name) for name in named}
-    return top, {name: {"size": s.st_size, "mtime": s.st_mtime} for name, s in stats.items()}
-
-
-def is_hidden(name: str) -> bool:
-    return any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in name.split("/"))
-
-
-def _with_file(table: pa.Table, name: str) -> pa.Table:
-    notes = notes_of(table.schema)
-    table = table.add_column(0, FILE_COLUMN, pa.repeat(name, len(table)))
-    return table.replace_schema_metadata(
-        noted([*notes["annotations"], FILE_COLUMN], notes["elements"])
-    )
+def _beside(form: Format, top: Path, names: list[str]) -> list[tuple]:
+    """The state of the files that are read along with these, such as a matrix's barcodes."""
+    if not form.beside:
+        return []
+    near = (path for folder in {(top / name).parent for name in names} for path in folder.iterdir())
+    paths = {str(path): path for path in near}
+    return [(name, *entry_of(paths[name])) for name in sorted(matching(form.beside, paths))]

@@ -1,8 +1,8 @@
-"""AnnData: a row per cell, with `obs` beside the matrix."""
+"""AnnData, as an .h5ad file or a Zarr store: a row per cell, with `obs` beside the matrix."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from scipy import sparse
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.hdf5 import opened
-from dnm_spark.formats.matrix import MatrixTables
+from dnm_spark.formats.matrix import MatrixTables, unique
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import on_disk
 
@@ -23,48 +23,82 @@ NAMES = "obs_names"
 
 
 def read(path: Path, request: Request) -> Iterator[pa.Table]:
-    with opened(path) as file:
-        if not {"obs", "var"} <= file.keys():
-            raise DnmError("It has no obs and var.")
+    with ExitStack() as stack:
         with warnings.catch_warnings(action="ignore"):
-            content = file if "encoding-type" in file.attrs else _content_of_old(path)
+            content = _content(path, stack)
             parts = _parts(content)
             default = request.settings.part is None and "X" in parts
             matrix, var = parts["X"] if default else request.part(parts)
-            obs, var = _loaded(content["obs"]), _loaded(var)
-        if isinstance(matrix, h5py.Group):
-            matrix = anndata.io.sparse_dataset(matrix)
-        prefix = (request.settings.part or "").rpartition("/")[2]
-        names = [f"{prefix}{i}" for i in range(matrix.shape[1])] if var is None else var.index
-        tables = MatrixTables(names, _about(obs))
-        first, past = request.share(len(obs))
+            about = _about(_loaded(content["obs"]))
+            if _encoding(matrix) == "dataframe" or isinstance(matrix, pd.DataFrame):
+                matrix, names, about = _of_frame(_loaded(matrix), about)
+            else:
+                matrix = anndata.io.sparse_dataset(matrix) if _is_group(matrix) else matrix
+                prefix = (request.settings.part or "").rpartition("/")[2]
+                numbered = (f"{prefix}{i}" for i in range(matrix.shape[1]))
+                names = numbered if var is None else _loaded(var).index
+        tables = MatrixTables(names, about)
+        first, past = request.share(len(about))
         by_columns = getattr(matrix, "format", "") == "csc"
         own = _rows_of_columns(matrix, first, past) if by_columns else None
-        for rows in request.slices(len(obs), _row_bytes(matrix)):
+        for rows in request.slices(len(about), _row_bytes(matrix)):
             values = matrix[rows] if own is None else own[rows.start - first : rows.stop - first]
             yield tables(rows, values)
+
+
+def _content(path: Path, stack: ExitStack) -> Any:
+    """The elements by name. Those from before AnnData 0.8 can only be read whole."""
+    is_store = path.is_dir()
+    if is_store:
+        import zarr
+
+        file = zarr.open_group(str(path), mode="r")
+    else:
+        file = stack.enter_context(opened(path))
+    if "obs" not in file or "var" not in file:
+        raise DnmError("It has no obs and var.")
+    if _encoding(file):
+        return file
+    stack.close()  # HDF5 cannot have one file open both with locks and without
+    if is_store:
+        data = anndata.read_zarr(str(path))
+    else:
+        with on_disk(path) as name:
+            data = anndata.read_h5ad(name)
+    content = {name: getattr(data, name) for name in ("X", "obs", "var", "layers", "obsm")}
+    return content | {"raw": data.raw and {"X": data.raw.X, "var": data.raw.var}}
 
 
 def _parts(content: Any) -> dict[str, tuple[Any, Any]]:
     """Each matrix, with the table that names its columns."""
     var, raw = content["var"], content.get("raw")
     parts = {"X": (content.get("X"), var)}
-    parts |= {"raw": (raw["X"], raw["var"])} if isinstance(raw, Mapping) else {}
-    parts |= {f"layers/{name}": (x, var) for name, x in content.get("layers", {}).items()}
-    parts |= {f"obsm/{name}": (x, None) for name, x in content.get("obsm", {}).items()}
-    return {name: part for name, part in parts.items() if part[0] is not None}
+    parts |= {"raw": (raw["X"], raw["var"])} if hasattr(raw, "keys") else {}
+    for group, names in ("layers", var), ("obsm", None):
+        parts |= {f"{group}/{n}": (content[group][n], names) for n in content.get(group, ())}
+    return {n: x for n, x in parts.items() if x[0] is not None and _encoding(x[0]) != "null"}
 
 
-def _content_of_old(path: Path) -> dict[str, Any]:
-    """Files from before AnnData 0.8 can only be read whole."""
-    with on_disk(path) as name:
-        data = anndata.read_h5ad(name)
-    content = {name: getattr(data, name) for name in ("X", "obs", "var", "layers", "obsm")}
-    return content | {"raw": data.raw and {"X": data.raw.X, "var": data.raw.var}}
+def _encoding(element: Any) -> str | None:
+    return getattr(element, "attrs", {}).get("encoding-type")
+
+
+def _is_group(element: Any) -> bool:
+    """Of HDF5 or of Zarr."""
+    return hasattr(element, "create_group")
 
 
 def _loaded(table: Any) -> Any:
-    return anndata.io.read_elem(table) if isinstance(table, h5py.Group) else table
+    return anndata.io.read_elem(table) if _is_group(table) else table
+
+
+def _of_frame(frame: pd.DataFrame, about: pa.Table) -> tuple[np.ndarray, Any, pa.Table]:
+    """A data frame's numbers and their names. Its other columns join those of `obs`."""
+    numbers = frame.select_dtypes(["number", "bool"])
+    rest = _about(frame.drop(columns=numbers.columns)).drop_columns(NAMES)
+    names = unique(about.column_names + rest.column_names)
+    values = numbers.to_numpy(np.float64, na_value=np.nan)
+    return values, numbers.columns, pa.table(about.columns + rest.columns, names)
 
 
 def _about(obs: pd.DataFrame) -> pa.Table:
@@ -75,7 +109,7 @@ def _about(obs: pd.DataFrame) -> pa.Table:
 
 def _row_bytes(matrix: Any) -> float:
     if hasattr(matrix, "group"):
-        return 12 * len(matrix.group["data"]) / max(matrix.shape[0], 1)
+        return 12 * matrix.group["data"].shape[0] / max(matrix.shape[0], 1)
     return (
         12 * matrix.size / max(matrix.shape[0], 1)
         if sparse.issparse(matrix)

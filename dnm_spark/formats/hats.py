@@ -14,7 +14,11 @@ from dnm_spark.tables.columns import some_of
 _LEAF = re.compile(
     r"(|.*?/)(dataset/)?Norder=\d+/Dir=\d+/Npix=\d+(/[^/]+)?(\.parquet|\.parq|\.pq)", re.I
 )
-_PROPERTIES = "hats.properties", "properties", "catalog_info.json"
+_PROPERTIES = "catalog_info.json", "properties", "hats.properties"  # the newest that exists counts
+_OWN = re.compile(
+    r"(^|/)(Norder=|index/|(\w+\.)?properties$|\w+_info\.(csv|json)$|README"
+    r"|(point_map|skymap[.\d]*)\.fits$|(data_thumbnail|per_p\w+_statistics)\.parquet$)|\.(png|html)$"
+)
 _IS_SUPPLEMENT = re.compile(rb"(dataproduct|catalog)_type\W+(margin|index|map|association)")
 
 
@@ -35,3 +39,8 @@ def leaves(names: Collection[str], start: Callable[[str], bytes], where: str) ->
     if len(main) != 1:
         raise DnmError(f"{where} holds the HATS catalogues {some_of(catalogues)}; give one.")
     return catalogues[main[0]]
+
+
+def belongs(name: str) -> bool:
+    """Whether HATS itself writes a file of this name."""
+    return _OWN.search(name) is not None

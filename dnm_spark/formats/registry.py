@@ -1,9 +1,8 @@
-"""The formats, and which of them a list of files is in."""
+"""The formats, their readers, and the errors for files that cannot be read."""
 
 import importlib
 import importlib.util
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +10,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats import hats
 from dnm_spark.formats.request import Reader, Request
+from dnm_spark.formats.streams import opened
 
 _EXTRAS = {"astropy": "astronomy", "h5py": "astronomy or genomics"}
 
@@ -27,6 +26,7 @@ class Format(NamedTuple):
     wide: bool = False  # only the chosen columns are worth reading
     samples_across: bool = False  # a column per sample
     file_is_sample: bool = False
+    beside: str = ""  # the pattern of the files that are read along with one of these
 
     @property
     def reader(self) -> Reader:
@@ -39,65 +39,49 @@ class Format(NamedTuple):
         return importlib.import_module(f"dnm_spark.formats.{self.module}").read
 
 
-_PACKED = r"(\.gz|\.bgz|\.bz2|\.xz)?$"
+PACKED = r"(\.gz|\.bgz|\.bz2|\.xz)?$"
 _HDF5 = b"\x89HDF"
 PARQUET = Format("parquet", r"\.(parquet|parq|pq)$|^[^.]*\d[^.]*$", "parquet", magic=b"PAR1")
 ORC = Format("orc", r"\.orc$", magic=b"ORC")
-CSV = Format("csv", rf"\.(csv|tsv|tab|psv){_PACKED}", "text", splits=True, wide=True)
+CSV = Format("csv", rf"\.(csv|tsv|tab|psv){PACKED}", "text", splits=True, wide=True)
+FCS = Format("fcs", r"\.fcs$", "fcs", ("flowio",), b"FCS", file_is_sample=True)
+ZARR = Format("zarr", r"/$", "h5ad", ("anndata", "zarr"), splits=True, file_is_sample=True)
+MTX = Format(
+    "mtx",
+    rf"\.mtx{PACKED}",
+    "tenx",
+    magic=b"%%MatrixMarket",
+    file_is_sample=True,
+    beside=rf"(features|genes|barcodes|cell_metadata)\.(tsv|csv|txt){PACKED}",
+)
 FORMATS = [
     PARQUET,
     ORC,
     CSV,
-    Format("fits", rf"\.(fits?|fts|ldac){_PACKED}", "fits", ("astropy",), b"SIMPLE  =", True, True),
-    Format("ecsv", rf"\.ecsv{_PACKED}", "ecsv", ("astropy",), b"# %ECSV"),
-    Format("votable", rf"\.(vot|votable|xml){_PACKED}", "votable", ("astropy",), b"<?xml"),
+    Format("fits", rf"\.(fits?|fts|ldac){PACKED}", "fits", ("astropy",), b"SIMPLE  =", True, True),
+    Format("ecsv", rf"\.ecsv{PACKED}", "ecsv", ("astropy",), b"# %ECSV"),
+    Format("votable", rf"\.(vot|votable|xml){PACKED}", "votable", ("astropy",), b"<?xml"),
     Format("hdf5", r"\.(h5|hdf5?|he5)$", "hdf5", ("h5py",), _HDF5, True, True),
     Format("h5ad", r"\.h5ad$", "h5ad", ("anndata",), _HDF5, True, file_is_sample=True),
-    Format("mtx", rf"\.mtx{_PACKED}", "tenx", (), b"%%MatrixMarket", file_is_sample=True),
-    Format("fcs", r"\.fcs$", "fcs", ("flowio",), b"FCS", file_is_sample=True),
-    Format("gct", rf"\.gct{_PACKED}", "gct", (), b"#1.", samples_across=True),
-    Format("vcf", rf"\.(vcf|bcf){_PACKED}", "vcf", ("cyvcf2",), b"##file", samples_across=True),
+    ZARR,
+    MTX,
+    FCS,
+    Format("gct", rf"\.gct{PACKED}", "gct", (), b"#1.", samples_across=True, beside=r"\.cls$"),
+    Format("vcf", rf"\.(vcf|bcf){PACKED}", "vcf", ("cyvcf2",), b"##file", samples_across=True),
 ]
 BY_NAME = {form.name: form for form in FORMATS} | {"tsv": CSV, "txt": CSV}
-
-_PLAIN_TEXT = rf"\.(txt|dat|cat|ascii|tbl|ipac|raw){_PACKED}"
-_OF_MATRIX = rf"(features|genes|barcodes)\.tsv{_PACKED}"
-
-
-def recognise(
-    names: Sequence[str], wanted: str | None, where: str, start: Callable[[str], bytes]
-) -> tuple[Format, list[str]]:
-    """The format of the data among these files, and the files that hold it."""
-
-    def matching(pattern: str) -> list[str]:
-        return [name for name in names if re.search(pattern, name.rpartition("/")[2], re.I)]
-
-    if not names:
-        raise DnmError(f"{where} has no rows (names that start with . or _ are not read).")
-    if wanted in (None, "parquet") and (leaves := hats.leaves(names, start, where)):
-        return PARQUET, leaves
-    if wanted:
-        return BY_NAME[wanted], matching(BY_NAME[wanted].pattern) or list(names)
-    found = {form: files for form in FORMATS if (files := matching(form.pattern))}
-    if BY_NAME["mtx"] in found and set(found.get(CSV, ())) <= set(matching(_OF_MATRIX)):
-        found.pop(CSV, None)
-    if len(found) > 1:
-        kinds = " and ".join(f"{form.name} ({files[0]})" for form, files in found.items())
-        raise DnmError(f"{where} mixes {kinds}; choose one with --format.")
-    if found:
-        return found.popitem()
-    if plain := matching(_PLAIN_TEXT):
-        return BY_NAME["fits"] if start(plain[0]).startswith(b"SIMPLE  =") else CSV, plain
-    raise DnmError(
-        f"Cannot tell the format of {names[0]}; give --format, one of "
-        f"{', '.join(form.name for form in FORMATS)} or a Spark data source."
-    )
 
 
 def tables_in(form: Format, path: Path, request: Request) -> Iterator[pa.Table]:
     reader = form.reader
     with naming(path, form):
         yield from reader(path, request)
+
+
+def start_of(path: Path, form: Format = CSV, size: int = 1 << 16) -> bytes:
+    """A file's first bytes, unpacked."""
+    with naming(path, form), opened(path) as file:
+        return file.read(size)
 
 
 @contextmanager

@@ -1,7 +1,10 @@
-"""10x Genomics' counts of genes by cells, as Matrix Market or HDF5."""
+"""Counts of genes by cells, as Matrix Market with its lists of names, or as 10x's HDF5."""
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +18,34 @@ from dnm_spark.formats.matrix import MatrixTables
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import opened
 
+_GENE = "Gene Expression"
+#: Cells of a header line. R calls unnamed columns x or V1, and pandas numbers them.
+_HEADER = re.compile(
+    r"(?i)|x|V?\d|index|bc_wells|(gene|feature|cell|barcode|ensembl|symbol|name|id)\D*"
+)
+_SYMBOL = re.compile(r"(?i)((gene|feature)[ _.]?)?(short_)?(name|symbol)s?")
+
 
 def read(path: Path, request: Request) -> Iterator[pa.Table]:
-    genes, barcodes = _beside(path, "features", "genes"), _beside(path, "barcodes")[0]
+    prefix = re.sub(r"(matrix)?\.mtx.*", "", path.name)  # GEO puts a sample's name before each file
+    gene_files = [f"{prefix}features", f"{prefix}genes", "all_genes", "features", "genes"]
+    cell_files = [f"{prefix}barcodes", f"{prefix}cell_metadata", "cell_metadata"]
+    gene_lines, (cell_lines, cell_file) = _beside(path, gene_files)[0], _beside(path, cell_files)
     with opened(path) as file:
         counts = sparse.coo_array(io.mmread(file))
     if counts.data.dtype.kind == "i" and counts.data.max(initial=0) < 2**31:
         counts.data = counts.data.astype(np.int32)
-    # 10x has a row per gene; other tools write a row per cell.
-    counts = (counts.T if counts.shape == (len(genes), len(barcodes)) else counts).tocsr()
-    if counts.shape != (len(barcodes), len(genes)):
-        raise DnmError(f"It does not fit {len(genes):,} genes and {len(barcodes):,} barcodes.")
-    tables = _tables(genes.get(1, genes[0]), genes.get(2, []), barcodes)
-    for rows in request.slices(len(barcodes), 12 * counts.nnz / max(len(barcodes), 1)):
+    # 10x has a row per gene; split-pipe and others write a row per cell.
+    for turned in (counts, counts.T) if "cell_metadata" in cell_file else (counts.T, counts):
+        cells, genes = map(_frame, (cell_lines, gene_lines), turned.shape)
+        if cells is not None and genes is not None:
+            break
+    else:
+        raise DnmError(
+            f"It does not fit {len(gene_lines):,} genes and {len(cell_lines):,} barcodes."
+        )
+    counts, tables = turned.tocsr(), _tables(*_names_and_kinds(genes), _about(cells))
+    for rows in request.slices(len(cells), 12 * counts.nnz / max(len(cells), 1)):
         yield tables(rows, counts[rows])
 
 
@@ -41,7 +59,8 @@ def read_hdf5(group: Any, request: Request) -> Iterator[pa.Table]:
         return group[name].asstr("utf-8")[:] if name in group else []
 
     genes = texts("features/name" if "features" in group else "gene_names")
-    tables = _tables(genes, texts("features/feature_type"), texts("barcodes"))
+    about = pa.table({"barcode": pa.array(texts("barcodes"), pa.string())})
+    tables = _tables(genes, texts("features/feature_type"), about)
     starts = group["indptr"][:]
     for rows in request.slices(len(starts) - 1, 12 * starts[-1] / len(starts)):
         own = starts[rows.start : rows.stop + 1]
@@ -49,18 +68,60 @@ def read_hdf5(group: Any, request: Request) -> Iterator[pa.Table]:
         yield tables(rows, sparse.csr_array(parts, (len(own) - 1, len(genes))))
 
 
-def _tables(genes: Sequence[str], kinds: Sequence[str], barcodes: Sequence[str]) -> MatrixTables:
+def _tables(genes: Sequence[str], kinds: Sequence[str], about: pa.Table) -> MatrixTables:
     """Antibodies and guides are counted on another scale, so genes alone are the default."""
-    is_gene = np.array(kinds, object) == "Gene Expression"
+    is_gene = np.array(kinds, object) == _GENE
     others = np.flatnonzero(~is_gene).tolist() if is_gene.any() else []
-    return MatrixTables(genes, pa.table({"barcode": pa.array(barcodes, pa.string())}), others)
+    return MatrixTables(genes, about, others)
 
 
-def _beside(path: Path, *names: str) -> pd.DataFrame:
-    """GEO puts a sample's name before each of the three files."""
-    prefix = re.sub(r"(matrix)?\.mtx.*", "", path.name)
-    for name in (f"{prefix}{name}.tsv{packed}" for name in names for packed in (".gz", "")):
-        if (path.parent / name).exists():
+def _beside(path: Path, stems: Sequence[str]) -> tuple[list[list[str]], str]:
+    """The cells of each line of the first of these files that exists, and that file's name."""
+    for stem, ending, packed in product(stems, ("tsv", "csv", "txt"), (".gz", "", ".bz2", ".xz")):
+        if (path.parent / (name := f"{stem}.{ending}{packed}")).exists():
             with opened(path.parent / name) as file:
-                return pd.read_csv(file, sep="\t", header=None, dtype=str, na_filter=False)
-    raise DnmError(f"There is no {prefix}{names[0]}.tsv or .tsv.gz beside it.")
+                lines = file.read().decode("utf-8-sig").splitlines()
+            return list(
+                filter(None, csv.reader(lines, "excel" if ending == "csv" else "excel-tab"))
+            ), name
+    raise DnmError(f"There is no {stems[0]}.tsv or .tsv.gz beside it.")
+
+
+def _frame(lines: list[list[str]], n_rows: int) -> pd.DataFrame | None:
+    """The lines as `n_rows` rows, if they are that many, with or without a header."""
+    if len(lines) == n_rows:
+        return pd.DataFrame(lines)
+    if len(lines) != n_rows + 1 or not any(map(_HEADER.fullmatch, lines[0][:2])):
+        return None
+    frame = pd.DataFrame(lines[1:])
+    frame.columns = [""] * (frame.shape[1] - len(lines[0])) + lines[0]  # R's row names have none
+    is_counter = frame.columns[0] == "" and frame.iloc[:, 0].str.isdigit().all()
+    return frame.iloc[:, 1:] if is_counter and frame.shape[1] > 1 else frame
+
+
+def _names_and_kinds(genes: pd.DataFrame) -> tuple[pd.Series, Sequence[str]]:
+    """By the header where it tells, and otherwise in 10x's order: id, symbol, kind."""
+    header, columns = list(map(str, genes.columns)), [column for _, column in genes.items()]
+    is_positional = all(re.fullmatch(r"V?\d", name) for name in header)
+    default = min(len(columns) - 1, 1) if is_positional else 0
+    at = next((i for i, name in enumerate(header) if _SYMBOL.fullmatch(name)), default)
+    kinds: Sequence[str] = next((column for column in columns if (column == _GENE).any()), [])
+    return columns[at].where(columns[at].fillna("") != "", columns[0]), kinds
+
+
+def _about(cells: pd.DataFrame) -> pa.Table:
+    """The first column as `barcode`, then all that a header names."""
+    columns = {"barcode": pa.array(cells.iloc[:, 0], pa.string())}
+    for name, column in cells.items():
+        if cells.shape[1] > 1 and isinstance(name, str) and name not in ("", "barcode"):
+            columns[name] = _typed(column)
+    return pa.table(columns)
+
+
+def _typed(cells: pd.Series) -> pa.Array:
+    text = pa.array(cells, pa.string(), mask=cells.isin(["", "NA"]).to_numpy())
+    if not cells.str.fullmatch(r"0\d[\d_]*|\d{19,}").any():  # those are ids
+        for kind in pa.int64(), pa.float64():
+            with suppress(pa.ArrowInvalid):
+                return text.cast(kind)
+    return text

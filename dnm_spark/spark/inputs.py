@@ -1,10 +1,11 @@
 """From what a user calls the input to the `Source` that reads it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import urlsplit
 
 import pandas as pd
 import pyarrow as pa
@@ -13,8 +14,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark import paths
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.files import TABLE_MARKS, Files, exists, is_hidden, table_source
-from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET, recognise
+from dnm_spark.formats.choosing import choose
+from dnm_spark.formats.files import Files
+from dnm_spark.formats.lakehouse import TABLE_MARKS, check_plain, table_source
+from dnm_spark.formats.listing import exists, is_hidden
+from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.failures import SPARK_ERRORS
@@ -116,10 +120,16 @@ def _through_spark(spark: SparkSession, uri: str, settings: ReadSettings, scratc
     def start(file: str) -> bytes:
         return "\n".join(row[0] for row in spark.read.text(literal(file)).head(100)).encode()
 
-    form, files = recognise([file for file, *_ in listing], name, uri, start)
+    if any(".zarr/" in file for file, *_ in listing):  # Spark does not list its hidden files
+        raise DnmError(f"Only Python can read the Zarr store {uri}; install its fsspec driver.")
+    chosen = choose([file for file, *_ in listing], name, uri, start)
+    form, files = chosen.form, chosen.names
     if form in (PARQUET, ORC):
+        check_plain(uri, _marks_around(spark, uri, files))
+        chosen.warn(uri)
         return _columnar(spark, form.name, uri, files, repr(listing))
     if form is CSV and not settings.transpose:
+        chosen.warn(uri)
         return LineSource(spark, files, repr(listing))
     top = paths.absolute(scratch)
     names = {file: f"{n:06d}/{file.rpartition('/')[2]}" for n, file in _folders(listing)}
@@ -149,6 +159,17 @@ def _marked_source(spark: SparkSession, uri: str) -> str | None:
             if spark.read.load(f"{uri}/{mark}{inside}", "binaryFile").inputFiles():
                 return name
     return None
+
+
+def _marks_around(spark: SparkSession, uri: str, files: list[str]) -> Iterator[str]:
+    """The paths that could mark these files as part of a Delta, Hudi or Iceberg table."""
+    path = urlsplit(uri).path
+    depth = max(urlsplit(file).path.count("/") for file in files) - path.count("/")
+    above = [uri.rsplit("/", up)[0] for up in range(1, path.count("/") + 1)]
+    for folder in [uri + "/*" * down for down in range(depth)] + above:
+        with suppress(*SPARK_ERRORS):  # nothing is there, or the folder is closed to the user
+            pattern = folder + "/{_delta_log/*.json,.hoodie/*.properties,metadata/*.metadata.json}"
+            yield from spark.read.load(pattern, "binaryFile").inputFiles()
 
 
 def _columnar(spark: SparkSession, name: str, top: str, files: list[str], stamp: str) -> Source:

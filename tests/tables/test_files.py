@@ -111,8 +111,9 @@ def test_text_files_are_matched_by_their_column_names(spark, tmp_path):
     with pytest.raises(DnmError, match=r"b\.csv .* does not have the same header"):
         read(spark, only_for_spark(spark, tmp_path))
     (tmp_path / "c.csv").write_text("g,x\n1,2\n")
-    with pytest.raises(DnmError, match=r"c\.csv .* no column 'r'"):
-        read(spark, tmp_path)
+    np.testing.assert_array_equal(
+        read(spark, tmp_path)[1], [[1, 2, NAN], [3, 4.5, NAN], [1, NAN, 2]]
+    )
 
 
 def test_numeric_and_array_columns(spark, tmp_path):
