@@ -4,42 +4,60 @@ Spark hands a table to Python row by row, and plans it column by column. That is
 on a narrow table, and takes minutes on one of 10,000 columns.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import suppress
+from functools import partial, reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.parts import common_schema
+from dnm_spark.formats.column_types import cast_exactly
+from dnm_spark.formats.hive import folder_type, folder_values
+from dnm_spark.formats.merging import Member, merged, respelled
+from dnm_spark.formats.parquet_file import ParquetFile
 from dnm_spark.formats.registry import PARQUET, naming
 from dnm_spark.formats.request import Request
-from dnm_spark.paths import absolute, filesystem, is_remote
-from dnm_spark.tables.arrays import is_plain, width_of
+from dnm_spark.paths import absolute
+from dnm_spark.tables.arrays import field_of, fields_of, is_plain, width_of
+from dnm_spark.tables.layout import noted, notes_of
+
+_SKY_INDEX = re.compile(r"_healpix_\d+|_hipscat_index")
+_SKY_TILE = re.compile("(margin_)?(Norder|Dir|Npix)")
 
 
 class _File(NamedTuple):
-    path: Path
+    stored: ParquetFile
     first: int  # its first row's position in the table
-    edges: np.ndarray  # of its row groups
-    constants: dict[str, Any]  # from folders named column=value
+    constants: dict[str, str | None]  # from folders named column=value
+    spellings: dict[str, str]  # its own name for each column that it spells differently
 
 
 class ParquetFiles:
     def __init__(self, paths: Sequence[Path], top: Path) -> None:
         paths, self._files, self.n_rows = list(map(absolute, paths)), [], 0
         with ThreadPoolExecutor(8) as pool:
-            schemas, edges = zip(*pool.map(_footer, paths), strict=True)
-        folders, constants = _folder_columns(paths, top)
-        for path, own_edges, own_constants in zip(paths, edges, constants, strict=True):
-            self._files.append(_File(path, self.n_rows, own_edges, own_constants))
-            self.n_rows += int(own_edges[-1])
-        self.schema = common_schema([*schemas, folders], str(top))
+            files, schemas = zip(*pool.map(ParquetFile.at, paths), strict=True)
+        below = [str(path.parent).removeprefix(str(absolute(top)).rstrip("/")) for path in paths]
+        members = map(Member, schemas, map(str, paths), (partial(_column, file) for file in files))
+        self._merged = merged(list(members), str(top))
+        names = dict.fromkeys(self._merged.schema.names)
+        for file, schema, folder in zip(files, schemas, below, strict=True):
+            spellings = {name: own for own, name in respelled(schema.names, names).items()}
+            self._files.append(_File(file, self.n_rows, folder_values(folder), spellings))
+            self.n_rows += int(file.edges[-1])
+        #: The table's columns.
+        self.schema = _with_folders(self._merged.schema, [file.constants for file in self._files])
+        self._fields = dict(_nested_fields(self.schema))
+        #: Those, and the fields within them, such as `lc.flux`: all that `batches` can give.
+        self.choosable = _extended(
+            self.schema, {n: kind for n, (_, kind) in self._fields.items()}, list(self._fields)
+        )
 
     @staticmethod
     def written(folder: Path) -> "ParquetFiles":
@@ -51,7 +69,7 @@ class ParquetFiles:
 
     def width(self, name: str) -> int | None:
         """The length of a column's arrays; None for a plain column."""
-        if is_plain(self.schema.field(name).type):
+        if is_plain(self.choosable.field(name).type):
             return None
         return width_of(name, (batch[0] for batch in self.batches({name: name}, 256)))
 
@@ -62,64 +80,88 @@ class ParquetFiles:
 
         A column that a file lacks is null there.
         """
-        types = {name: self.schema.field(name).type for name in columns.values() if name}
-        for file, first, batch in self._read(list(types), size, start, stop):
-            found: dict = dict(zip(batch.schema.names, batch.columns, strict=True))
-            for name, kind in types.items():
-                if name not in found:
-                    found[name] = pa.repeat(pa.scalar(file.constants.get(name)), len(batch))
-                if found[name].type != kind:
-                    found[name] = found[name].cast(kind, safe=not pa.types.is_floating(kind))
-            found[None] = pa.array(np.arange(first, first + len(batch)))
-            yield pa.record_batch({new: found[old] for new, old in columns.items()})
-
-    def _read(
-        self, names: list[str], size: int, start: int, stop: int | None
-    ) -> Iterator[tuple[_File, int, pa.RecordBatch]]:
-        stop = self.n_rows if stop is None else stop
+        routes = {n: self._fields[n][0] for n in columns.values() if n and n in self._fields}
+        names = [routes[n][0] if n in routes else n for n in columns.values() if n is not None]
+        types = {name: self.schema.field(name).type for name in names}
+        self._merged.checked(types)
         for file in self._files:
-            edges = file.first + file.edges
-            groups = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start)).tolist()
-            if not groups:
-                continue
-            buffer = max((16 << 20) // max(len(names), 1), 4096)
-            with naming(file.path, PARQUET), _opened(file.path, buffer) as reader:
-                if reader.metadata.num_rows != file.edges[-1]:
-                    raise DnmError("It changed while it was being read.")
-                at = int(edges[groups[0]])
-                for batch in reader.iter_batches(size, groups, names, use_threads=False):
-                    first, past = max(at, start), min(at + len(batch), stop)
-                    if first < past:
-                        yield file, first, batch.slice(first - at, past - first)
-                    if (at := at + len(batch)) >= stop:
-                        break
+            if stop is not None and file.first >= stop:
+                break
+            own = {file.spellings.get(name, name): name for name in types}
+            past = None if stop is None else stop - file.first
+            for at, count, stored in file.stored.read(list(own), size, start - file.first, past):
+                found: dict = {None: pa.array(np.arange(count) + file.first + at)}
+                with naming(file.stored.path, PARQUET):
+                    for spelling, name in own.items():
+                        column = stored.get(spelling)
+                        found[name] = _completed(column, name, types[name], count, file.constants)
+                for name, (root, *fields) in routes.items():
+                    found[name] = reduce(field_of, fields, found[root])
+                yield pa.record_batch({new: found[old] for new, old in columns.items()})
 
 
 def read(path: Path, request: Request) -> Iterator[pa.Table]:
-    with _opened(path) as file:
-        yield from (pa.table(batch) for batch in file.iter_batches())
+    """One file by itself, for a table that is transposed."""
+    file, schema = ParquetFile.at(path)
+    for _, _, columns in file.read(schema.names, 1 << 16):
+        yield pa.table(columns, metadata=schema.metadata)
 
 
-def _opened(path: Path, buffer: int = 0) -> AbstractContextManager[pq.ParquetFile]:
-    source = path.open("rb") if is_remote(path) else str(path)
-    return pq.ParquetFile(source, buffer_size=buffer, pre_buffer=False)
+def _column(file: ParquetFile, name: str) -> Iterator[pa.Array]:
+    return (columns[name] for _, _, columns in file.read([name], 1 << 16))
 
 
-def _footer(path: Path) -> tuple[pa.Schema, np.ndarray]:
-    with naming(path, PARQUET), _opened(path) as file:
-        sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-        return file.schema_arrow, np.cumsum([0, *sizes])
+def _completed(
+    column: pa.Array | None,
+    name: str,
+    kind: pa.DataType,
+    count: int,
+    constants: Mapping[str, str | None],
+) -> pa.Array:
+    """A column in the table's type, from the file or else from the name of its folder."""
+    text = constants.get(name)
+    if column is None:
+        value = cast_exactly(pa.array([text]), kind, name)[0]
+        return pa.repeat(value, count) if value.is_valid else pa.nulls(count, kind)
+    if text is not None and column.null_count < count:
+        with suppress(pa.ArrowException):
+            values = column.drop_null().unique()
+            if not pc.any(pc.invert(pc.is_in(values, pa.array([text]).cast(column.type)))).as_py():
+                return cast_exactly(column, kind, name)
+        raise DnmError(
+            f"Its folder says {name}={text}, but its column '{name}' holds other values."
+        )
+    return cast_exactly(column, kind, name)
 
 
-def _folder_columns(paths: Sequence[Path], top: Path) -> tuple[pa.Schema, list[dict[str, Any]]]:
-    system, base = filesystem(top)
-    if not any("=" in filesystem(path.parent)[1].removeprefix(base) for path in paths):
-        return pa.schema([]), [{}] * len(paths)
-    dataset = ds.dataset(
-        [filesystem(path)[1] for path in paths],
-        filesystem=system,
-        partitioning=ds.HivePartitioning.discover(),
-        partition_base_dir=base,
+def _with_folders(schema: pa.Schema, constants: Sequence[Mapping[str, str | None]]) -> pa.Schema:
+    """Add the columns that only folders hold, and mark those that locate a row in HATS."""
+    stored = set(schema.names)
+    names = {name: None for own in constants for name in own if name not in stored}
+    kinds = {name: folder_type(own.get(name) for own in constants) for name in names}
+    every = [*schema.names, *names]
+    is_hats = {"Norder", "Dir"} <= set(every)  # elsewhere, Npix may well be a measurement
+    marked = [n for n in every if _SKY_INDEX.fullmatch(n) or (is_hats and _SKY_TILE.fullmatch(n))]
+    return _extended(schema, kinds, marked)
+
+
+def _extended(
+    schema: pa.Schema, columns: Mapping[str, pa.DataType], annotations: Sequence[str]
+) -> pa.Schema:
+    if not columns and not annotations:
+        return schema
+    notes = notes_of(schema)
+    notes["annotations"] = {*notes["annotations"], *annotations}
+    return pa.schema(
+        [*schema, *columns.items()], noted(**notes) if annotations else schema.metadata
     )
-    constants = [ds.get_partition_keys(f.partition_expression) for f in dataset.get_fragments()]
-    return dataset.partitioning.schema, constants
+
+
+def _nested_fields(schema: pa.Schema) -> Iterator[tuple[str, tuple[tuple[str, ...], pa.DataType]]]:
+    """Each field's dotted name, with the names that lead to it, and its type."""
+    taken = set(schema.names)
+    left: list[tuple[tuple[str, ...], pa.DataType]] = [((f.name,), f.type) for f in schema]
+    for route, kind in left:
+        left += [((*route, name), inner) for name, inner in fields_of(kind).items()]
+        if (name := ".".join(route)) not in taken:
+            yield name, (route, kind)

@@ -1,33 +1,45 @@
 """Writing tables as the Parquet files of one folder, which Spark, pandas and DuckDB all read."""
 
-from collections.abc import Iterable, Sequence
-from itertools import chain, groupby
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dnm_spark.errors import DnmError
+from dnm_spark.formats.column_types import cast_exactly, portable_type
+from dnm_spark.formats.merging import Member, merged, respelled
 from dnm_spark.formats.request import COLUMN_BYTES, TABLE_BYTES
 from dnm_spark.paths import creating
 from dnm_spark.tables.arrays import is_vector
 from dnm_spark.tables.batching import runs_of
-from dnm_spark.tables.layout import noted, notes_of
+
+_FILE = b"dnm_file"
 
 
 class Part(NamedTuple):
     name: str
     rows: int
     schema: pa.Schema
+    file: str = ""  # the input that its first rows came from
+
+
+def from_file(table: pa.Table, name: str) -> pa.Table:
+    """Mark a table with its input file, so that a conflict between files can name them."""
+    return table.replace_schema_metadata((table.schema.metadata or {}) | {_FILE: name})
 
 
 def write_parts(tables: Iterable[pa.Table], folder: Path, stem: str) -> list[Part]:
-    """A file for each run of tables with one schema. Written again, it has the same name."""
+    """Write a file for each run of tables with the same columns and notes.
+
+    A task that runs again writes the same names.
+    """
     parts: list[Part] = []
     filled = (portable(table) for table in tables if len(table))
-    for schema, run in groupby(filled, key=lambda table: table.schema):
-        name, rows = f"part-{stem}-{len(parts):05d}.parquet", 0
+    for (schema, _), run in groupby(filled, key=lambda t: (s := _unmarked(t), s.metadata)):
+        name, rows, source = f"part-{stem}-{len(parts):05d}.parquet", 0, ""
         with creating(folder / name) as file, _writer(file, schema) as writer:
             least = max(TABLE_BYTES / 2, COLUMN_BYTES * len(schema))
             groups = runs_of(least, run, pa.Table.get_total_buffer_size)
@@ -35,8 +47,8 @@ def write_parts(tables: Iterable[pa.Table], folder: Path, stem: str) -> list[Par
                 writer.write_table(
                     group, max(TABLE_BYTES * len(group) // (group.nbytes + 1), 4096) * 2
                 )
-                rows += len(group)
-        parts.append(Part(name, rows, schema))
+                rows, source = rows + len(group), source or _file_of(group)
+        parts.append(Part(name, rows, schema, source))
     return parts
 
 
@@ -46,30 +58,30 @@ def write_file(table: pa.Table, path: Path) -> None:
 
 
 def portable(table: pa.Table) -> pa.Table:
-    """Without the types that Spark cannot read."""
+    """The table without the types that Spark cannot read."""
     kinds = table.schema.types
-    if all(_portable(kind) == kind for kind in set(kinds)):
+    if all(portable_type(kind) == kind for kind in set(kinds)):
         return table
-    fields = [field.with_type(_portable(field.type)) for field in table.schema]
+    fields = [field.with_type(portable_type(field.type)) for field in table.schema]
     return table.cast(pa.schema(fields, table.schema.metadata), safe=False)
 
 
 def common_schema(schemas: Sequence[pa.Schema], where: str) -> pa.Schema:
     """Every column, in a type that holds its values from all of `schemas`."""
-    distinct = [s for s, last in zip(schemas, [None, *schemas], strict=False) if not _same(s, last)]
-    kinds: dict[str, dict[pa.DataType, None]] = {}
-    for schema in distinct:
-        for name, kind in zip(schema.names, schema.types, strict=True):
-            kinds.setdefault(name, {})[_portable(kind)] = None
-    notes = [notes_of(schema) for schema in distinct if len(schema)]
-    if any(note["elements"] != notes[0]["elements"] for note in notes):
-        raise DnmError(f"The matrices in {where} do not have the same features in the same order.")
-    annotations = set(chain.from_iterable(note["annotations"] for note in notes))
-    fields = [(name, _common_type(name, list(types), where)) for name, types in kinds.items()]
-    warnings = sorted(set(chain.from_iterable(note["warnings"] for note in notes)))
-    elements = notes[0]["elements"] if notes else []
-    has_notes = annotations or elements or warnings
-    return pa.schema(fields, noted(annotations, elements, warnings=warnings) if has_notes else None)
+    return merged(list(map(Member, schemas)), where).checked()
+
+
+def schema_of_parts(parts: Sequence[Part], folder: Path, where: str) -> pa.Schema:
+    """Like `common_schema`, but where types differ, the values in `folder` help to choose."""
+    members = [Member(p.schema, p.file, partial(_column, folder / p.name)) for p in parts]
+    return without_null_types(merged(members, where).checked())
+
+
+def concatenated(tables: Sequence[pa.Table], where: str) -> pa.Table:
+    """The tables as one, with the types that `schema_of_parts` would choose."""
+    members = [Member(_unmarked(t), _file_of(t), partial(_chunks, t)) for t in tables]
+    schema = without_null_types(merged(members, where).checked())
+    return pa.concat_tables(conformed(table, schema) for table in tables)
 
 
 def without_null_types(schema: pa.Schema) -> pa.Schema:
@@ -86,44 +98,30 @@ def rewrite(path: Path, schema: pa.Schema) -> None:
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    own = dict(zip(table.column_names, table.columns, strict=True))
-    columns = []
-    for field in schema:
-        try:
-            columns.append(own.get(field.name, pa.nulls(len(table))).cast(field.type))
-        except pa.ArrowInvalid:
-            raise DnmError(
-                f"Column '{field.name}' has reals, and whole numbers that no real holds exactly."
-            ) from None
+    """The table with the names and types of `schema`, and nulls for the columns that it lacks."""
+    spelled = respelled(table.column_names, dict.fromkeys(schema.names))
+    own = {spelled.get(n, n): x for n, x in zip(table.column_names, table.columns, strict=True)}
+    nulls = pa.nulls(len(table))
+    columns = [cast_exactly(own.get(f.name, nulls), f.type, f.name) for f in schema]
     return pa.table(columns, schema=schema)
 
 
-def _same(schema: pa.Schema, other: pa.Schema | None) -> bool:
-    return other is not None and schema.equals(other, check_metadata=True)
+def _file_of(table: pa.Table) -> str:
+    return (table.schema.metadata or {}).get(_FILE, b"").decode()
 
 
-def _common_type(name: str, kinds: list[pa.DataType], where: str) -> pa.DataType:
-    if len(kinds) == 1:
-        return kinds[0]
-    whole = [kind for kind in kinds if pa.types.is_integer(kind) or pa.types.is_decimal(kind)]
-    if set(kinds) - {*whole, pa.null()} == {pa.string()}:  # ids that are digits in some files
-        return pa.string()
-    try:
-        schemas = [pa.schema({name: kind}) for kind in kinds]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except pa.ArrowException:
-        found = " and ".join(map(str, kinds))
-        raise DnmError(f"Column '{name}' has differing types in {where}: {found}.") from None
+def _unmarked(table: pa.Table) -> pa.Schema:
+    notes = {key: value for key, value in (table.schema.metadata or {}).items() if key != _FILE}
+    return table.schema.with_metadata(notes) if notes else table.schema.remove_metadata()
 
 
-def _portable(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _portable(kind.value_type)
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz)
-    if kind in (pa.large_string(), pa.string_view()):
-        return pa.string()
-    return pa.float32() if kind == pa.float16() else kind
+def _chunks(table: pa.Table, name: str) -> list[pa.Array]:
+    return table[name].chunks
+
+
+def _column(path: Path, name: str) -> Iterator[pa.Array]:
+    with path.open("rb") as file:
+        yield from (batch[name] for batch in pq.ParquetFile(file).iter_batches(columns=[name]))
 
 
 def _writer(file: object, schema: pa.Schema) -> pq.ParquetWriter:

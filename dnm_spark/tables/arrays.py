@@ -18,17 +18,21 @@ def is_plain(kind: pa.DataType) -> bool:
     return not pa.types.is_nested(kind)
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LISTS)
+
+
 def holds_numbers(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.StructType):
         return is_vector(kind)
-    kind = kind.value_type if isinstance(kind, _LISTS) else kind
+    kind = kind.value_type if is_list(kind) else kind
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
     return pa.types.is_null(kind) or any(test(kind) for test in tests)
 
 
 def lengths(column: pa.Array) -> np.ndarray:
     """Of the arrays or vectors that are not null."""
-    if isinstance(column.type, _LISTS):
+    if is_list(column.type):
         return pc.list_value_length(column).drop_null().to_numpy()
     _, size, _, values = column.drop_null().flatten()
     return pc.coalesce(size, pc.list_value_length(values)).to_numpy()
@@ -46,7 +50,7 @@ def as_matrix(column: pa.Array, name: str, width: int) -> np.ndarray:
         raise DnmError(
             f"Column '{name}' has arrays of {width} and of {found[found != width][0]} values."
         )
-    if isinstance(column.type, _LISTS):
+    if is_list(column.type):
         present = as_matrix(column.flatten(), name, 1).reshape(-1, width)
     else:
         present = _dense(column.drop_null(), width)
@@ -103,6 +107,25 @@ def trimmed(text: Any) -> Any:
 
 def is_vector(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.StructType) and kind.names == _VECTOR_FIELDS
+
+
+def fields_of(kind: pa.DataType) -> dict[str, pa.DataType]:
+    """The fields of a struct, or of a list of structs, as the types that `field_of` gives.
+
+    Spark's vector is a struct too, but has no fields here.
+    """
+    struct = kind.value_type if is_list(kind) else kind
+    if not isinstance(struct, pa.StructType) or is_vector(struct):
+        return {}
+    return {f.name: pa.list_(f.type) if is_list(kind) else f.type for f in struct}
+
+
+def field_of(column: pa.Array, name: str) -> pa.Array:
+    """One field of a column of structs; of a column of lists of structs, a list of it a row."""
+    if not is_list(column.type):
+        return pc.struct_field(column, column.type.get_field_index(name))
+    ends = np.append(0, pc.list_value_length(column).fill_null(0)).cumsum().astype(np.int32)
+    return pa.ListArray.from_arrays(ends, field_of(column.flatten(), name), mask=column.is_null())
 
 
 def width_of(name: str, chunks: Iterable[pa.Array]) -> int | None:
