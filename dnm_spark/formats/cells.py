@@ -8,7 +8,10 @@ import pyarrow.compute as pc
 
 
 def as_column(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
-    """Further dimensions become one list a row. `missing` has the shape of `values`."""
+    """A NumPy column in Arrow, with a list a row if it has further dimensions.
+
+    `missing` has the shape of `values`.
+    """
     if missing is None and np.ma.is_masked(values):
         missing = np.ma.getmaskarray(values)
     plain = np.asarray(np.ma.getdata(values))
@@ -18,6 +21,20 @@ def as_column(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array
         return flat
     offsets = np.arange(len(plain) + 1, dtype=np.int32) * int(np.prod(plain.shape[1:]))
     return pa.ListArray.from_arrays(offsets, flat)
+
+
+def unpacked(stored: np.ndarray, scale: Any, zero: Any) -> np.ndarray:
+    """`stored * scale + zero`, as FITS and netCDF define it. Long whole numbers stay exact."""
+    if scale == 1 and zero == 0:
+        return stored
+    if scale == 1 and stored.dtype.kind in "iu" and isinstance(zero, int):
+        bits = 8 * stored.itemsize
+        if stored.dtype.kind == "i" and zero == 1 << bits - 1:  # how FITS stores unsigned numbers
+            unsigned = np.dtype(f"u{stored.itemsize}")
+            return stored.astype(unsigned) ^ unsigned.type(zero)
+        if bits == 64 and abs(zero) < 1 << 62:
+            return stored.astype(np.int64) + zero
+    return stored * np.float64(scale) + np.float64(zero)
 
 
 def from_astropy(table: Any) -> pa.Table:
@@ -45,10 +62,18 @@ def _flat(values: np.ndarray, mask: np.ndarray | None) -> pa.Array:
     if kind in "biuf":
         native = np.float64 if values.itemsize > 8 else values.dtype.newbyteorder("=")
         return pa.array(values.astype(native, copy=False), mask=mask)
-    if kind == "O" and len(values) and isinstance(values[0], np.ndarray):  # of differing lengths
-        ends = np.append(0, [cell.size for cell in values]).cumsum().astype(np.int32)
-        joined = as_column(np.ma.concatenate([cell.ravel() for cell in values]))
-        return pa.ListArray.from_arrays(ends, joined, mask=None if mask is None else pa.array(mask))
+    if values.dtype.names:
+        fields = [as_column(values[name]) for name in values.dtype.names]
+        return pa.StructArray.from_arrays(fields, values.dtype.names, mask=_nulls(mask))
+    if kind == "O" and len(values):
+        present = values if mask is None else values[~mask]
+        if not len(present):
+            return pa.nulls(len(values))
+        if isinstance(present[0], np.ndarray):  # of differing lengths
+            sizes = np.zeros(len(values) + 1, np.int32)
+            sizes[1:][slice(None) if mask is None else ~mask] = [cell.size for cell in present]
+            joined = as_column(np.ma.concatenate([cell.ravel() for cell in present]))
+            return pa.ListArray.from_arrays(sizes.cumsum(dtype=np.int32), joined, mask=_nulls(mask))
     if kind in "SUO":
         text = pa.array(values, pa.binary() if kind == "S" else None, mask=mask)
         if not (pa.types.is_binary(text.type) or pa.types.is_string(text.type)):
@@ -56,3 +81,7 @@ def _flat(values: np.ndarray, mask: np.ndarray | None) -> pa.Array:
         text = pc.utf8_rtrim(text.cast(pa.string()), " \0")
         return pc.if_else(pc.equal(text, ""), None, text)
     return pa.array(values.astype(str), mask=mask)
+
+
+def _nulls(mask: np.ndarray | None) -> pa.Array | None:
+    return None if mask is None else pa.array(mask)

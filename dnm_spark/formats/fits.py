@@ -10,69 +10,151 @@ import pyarrow as pa
 from astropy.io import fits
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.cells import as_column
+from dnm_spark.formats import colfits
+from dnm_spark.formats.cells import as_column, unpacked
+from dnm_spark.formats.matrix import unique
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import opened
+from dnm_spark.tables.layout import with_notes
 
 _BLOCK = 2880
 _KINDS = {"BINTABLE": fits.BinTableHDU, "TABLE": fits.TableHDU}
+_LDAC = "LDAC_OBJECTS"  # SExtractor writes one such extension for each CCD
+_ASTROPY_NULLS = 999_999, 999_999 % 2**16
 
 
 def read(path: Path, request: Request) -> Iterator[pa.Table]:
     with opened(path) as file:
-        header, start = request.part(_tables(file, request.settings.part))
-        row_bytes, n_rows, heap = (header[key] for key in ("NAXIS1", "NAXIS2", "PCOUNT"))
-        if heap:  # arrays of differing lengths lie behind the last row
-            whole = _rows(file, header, start, n_rows * row_bytes + heap)
-        for rows in request.slices(n_rows, row_bytes):
-            if heap:
-                yield _table(whole[rows], request)
-            elif rows.stop > rows.start or header["XTENSION"] == "BINTABLE":
-                header["NAXIS2"] = count = rows.stop - rows.start
-                data = _rows(file, header, start + rows.start * row_bytes, count * row_bytes)
-                yield _table(data, request)
+        tables, primary = _tables(file, request.settings.part)
+        by_default = request.settings.part is None and _LDAC in tables
+        chosen = tables[_LDAC] if by_default else request.part(tables)
+        extensions = [_Extension(file, header, start, primary) for header, start in chosen]
+        edges = np.cumsum([0, *(extension.n_rows for extension in extensions)]).tolist()
+        for rows in request.slices(edges[-1], extensions[0].row_bytes):
+            for extension, at in zip(extensions, edges, strict=False):
+                first, past = max(rows.start - at, 0), min(rows.stop - at, extension.n_rows)
+                if first < past or (not edges[-1] and not extension.is_text):
+                    table = extension.table(first, past, request)
+                    doubts = [f"{path} {extension.doubt}"]
+                    yield with_notes(table, warnings=doubts) if extension.doubt else table
 
 
-def _tables(file: IO[bytes], part: str | None) -> dict[str, tuple[fits.Header, int]]:
-    """Each table's header, and where its data starts; by name, or by number if `part` is one."""
+def _tables(
+    file: IO[bytes], part: str | None
+) -> tuple[dict[str, list[tuple[fits.Header, int]]], fits.Header]:
+    """The header and the first data byte of each table's extensions; and the primary header.
+
+    Tables go by name, or by number if `part` is one.
+    """
     if file.read(9) != b"SIMPLE  =":
         raise DnmError("It does not start like a FITS file.")
     file.seek(0)
-    tables, number = {}, 0
+    tables: dict[str, list[tuple[fits.Header, int]]] = {}
+    headers: list[fits.Header] = []
     while file.read(8) in (b"SIMPLE  ", b"XTENSION"):
         file.seek(file.tell() - 8)
         header = fits.Header.fromfile(file)
         if header.get("XTENSION") in _KINDS and not header.get("ZIMAGE"):
             name = str(header.get("EXTNAME", ""))
-            by_number = not name or name in tables or (part or "").isdigit()
-            tables[str(number) if by_number else name] = header, file.tell()
+            by_number = not name or (name in tables and name != _LDAC) or (part or "").isdigit()
+            key = str(len(headers)) if by_number else name
+            tables.setdefault(key, []).append((header, file.tell()))
         file.seek(file.tell() + header.data_size_padded)
-        number += 1
-    return tables
+        headers.append(header)
+    return tables, headers[0]
 
 
-def _rows(file: IO[bytes], header: fits.Header, start: int, n_bytes: int) -> Any:
-    head = header.tostring().encode()
-    file.seek(start)
-    data = file.read(n_bytes)
-    if len(data) < n_bytes:
-        raise DnmError("It is cut short: its header promises more rows.")
-    with warnings.catch_warnings(action="ignore"):
-        padded = b"".join([head, data, bytes(-n_bytes % _BLOCK)])
-        return _KINDS[header["XTENSION"]].fromstring(padded, uint=True).data
+class _Extension:
+    """One table extension. Astropy parses its rows, but leaves the values as they are stored.
 
+    Astropy would turn null logicals and null ASCII integers into 0, and scale only the first of
+    a column's variable-length arrays.
+    """
 
-def _table(data: Any, request: Request) -> pa.Table:
-    columns = {}
-    for name in request.wanted(data.names):
-        column, number = data.columns[name], data.names.index(name)
+    def __init__(self, file: IO[bytes], header: fits.Header, start: int, primary: fits.Header):
+        if header.get("ZTABLE"):
+            raise DnmError("Its table is tile-compressed; unpack it with funpack.")
+        self._file, self._header, self._start = file, header, start
+        self.is_text = header["XTENSION"] == "TABLE"
+        numbers = range(1, header["TFIELDS"] + 1)
+        self._names = unique(header.get(f"TTYPE{n}") or f"col{n}" for n in numbers)
+        self._widths, self.doubt = colfits.to_rows(header, primary)
+        self.n_rows, self.row_bytes = header["NAXIS2"], header["NAXIS1"]
+        self._scalings, self._logicals, self._whole = [], [], None
+        for n, name in zip(numbers, self._names, strict=True):
+            self._scalings.append((header.pop(f"TSCAL{n}", 1), header.pop(f"TZERO{n}", 0)))
+            self._logicals.append("L" in (form := header[f"TFORM{n}"]) and not self.is_text)
+            if self._logicals[-1]:
+                header[f"TFORM{n}"] = form.replace("L", "B")
+            if header.get(f"TTYPE{n}") != name:
+                header[f"TTYPE{n}"] = name
+
+    def table(self, first: int, past: int, request: Request) -> pa.Table:
+        data, numbers = self._records(first, past), {n: i for i, n in enumerate(self._names)}
+        return pa.table({n: self._column(data, numbers[n]) for n in request.wanted(self._names)})
+
+    def _records(self, first: int, past: int) -> Any:
+        count = past - first
+        if heap := self._header["PCOUNT"]:  # arrays of differing lengths lie behind the last row
+            if self._whole is None:
+                self._whole = self._parsed(self._bytes(0, self.n_rows * self.row_bytes + heap))
+            return self._whole[first:past]
+        self._header["NAXIS2"] = count
+        if not self._widths:
+            return self._parsed(self._bytes(first * self.row_bytes, count * self.row_bytes))
+        starts = np.cumsum([0, *self._widths]) * self.n_rows
+        columns = [
+            np.frombuffer(self._bytes(at + first * width, count * width), "u1").reshape(
+                count, width
+            )
+            for at, width in zip(starts.tolist(), self._widths, strict=False)
+        ]
+        return self._parsed(np.hstack(columns).tobytes())
+
+    def _bytes(self, offset: int, count: int) -> bytes:
+        self._file.seek(self._start + offset)
+        data = self._file.read(count)
+        if len(data) < count:
+            raise DnmError("It is cut short: its header promises more rows.")
+        return data
+
+    def _parsed(self, data: bytes) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            padded = b"".join([self._header.tostring().encode(), data, bytes(-len(data) % _BLOCK)])
+            return _KINDS[self._header["XTENSION"]].fromstring(padded).data
+
+    def _column(self, data: Any, number: int) -> pa.Array:
+        column = data.columns[number]
         raw = np.asarray(data).view(np.ndarray)[data.dtype.names[number]]
-        # TNULL is a stored value, before any scaling.
-        null = (
-            raw == column.null if isinstance(column.null, int) and raw.dtype.kind in "iu" else None
+        if self.is_text:
+            null = str(self._header.get(f"TNULL{number + 1}", "")).strip().encode()
+            values = raw if column.format.startswith("A") else data.field(number)
+            missing = np.isin(np.char.strip(raw), [null, b""])
+            return as_column(unpacked(values, *self._scalings[number]), missing)
+        if raw.dtype.kind == "S" and column.format.endswith("A"):
+            return as_column(raw)
+        stored = data.field(number)
+        if stored.dtype.kind != "O" or not len(stored):
+            return self._physical(stored, number, column.null)
+        if column.format.p_format == "A":
+            return as_column(np.array([np.asarray(cell, "S").tobytes() for cell in stored]))
+        ends = np.append(0, [cell.size for cell in stored]).cumsum().astype(np.int32)
+        joined = np.concatenate([cell.ravel() for cell in stored])
+        if self._logicals[number] and joined.max(initial=0) <= 1:  # as astropy up to 7.2 wrote
+            joined = np.where(joined, ord("T"), ord("F"))
+        return pa.ListArray.from_arrays(ends, self._physical(joined, number, column.null))
+
+    def _physical(self, stored: np.ndarray, number: int, null: Any) -> pa.Array:
+        if self._logicals[number]:
+            return as_column(stored == ord("T"), stored == 0)
+        if stored.dtype.kind not in "iuf":
+            return as_column(stored)
+        scale, zero = self._scalings[number]
+        values = unpacked(stored, scale, int(zero) if zero % 1 == 0 else zero)
+        if not isinstance(null, int) or stored.dtype.kind == "f":
+            return as_column(values)
+        # TNULL is a stored value, but astropy writes the unsigned one.
+        is_unsigned = values.dtype.kind == "u" and (
+            null in _ASTROPY_NULLS or null > np.iinfo(stored.dtype).max
         )
-        values = (
-            raw if raw.dtype.kind == "S" and column.format.endswith("A") else data.field(number)
-        )
-        columns[name] = as_column(values, null if raw.shape == values.shape else None)
-    return pa.table(columns)
+        return as_column(values, (values if is_unsigned else stored) == null)

@@ -1,18 +1,24 @@
-"""HDF5 catalogues: an array per column in a group, or one array of records."""
+"""HDF5 catalogues: an array per column in a group, one array of records, or a frame of pandas'."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats import tenx
-from dnm_spark.formats.cells import as_column
+from dnm_spark.formats import pandas_store, tenx
+from dnm_spark.formats.cells import as_column, unpacked
 from dnm_spark.formats.request import Request
 from dnm_spark.paths import is_remote
+from dnm_spark.tables.columns import some_of
+from dnm_spark.tables.layout import with_notes
+
+Reader = Callable[[Request], Iterator[pa.Table]]
 
 
 def opened(path: Path) -> h5py.File:
@@ -27,46 +33,81 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
             raise DnmError("It holds AnnData; give --format h5ad.")
         if matrices := tenx.matrices_in(file):
             yield from tenx.read_hdf5(request.part(matrices), request)
-            return
-        table = request.part(_tables(file))
-        if isinstance(table, h5py.Dataset):
-            for rows in request.slices(len(table), table.dtype.itemsize):
-                records = table[rows]
-                yield _table({name: records[name] for name in table.dtype.names}, request)
-            return
-        read = {name: table[name] for name in request.wanted(table)}
-        n_rows = len(next(iter(table.values())))
-        for rows in request.slices(n_rows, sum(x.nbytes for x in read.values()) / max(n_rows, 1)):
-            yield _table({name: array[rows] for name, array in read.items()}, request)
+        else:
+            yield from request.part(_tables(file, path))(request)
 
 
-def _tables(file: h5py.File) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _tables(file: h5py.File, path: Path) -> dict[str, Reader]:
+    found: dict[str, Reader] = {}
     groups = [file]
+    frames: list[str] = []
     file.visititems(lambda _, item: groups.append(item) if isinstance(item, h5py.Group) else None)
     for group in groups:
+        title = group.name.strip("/") or "/"
+        # What lies within a frame is part of it, and PyTables keeps its indexes under _i_.
+        if group.name.startswith(tuple(frames)) or "/_i_" in group.name:
+            continue
         if "pandas_type" in group.attrs:
-            raise DnmError("It is a pandas store, which holds pickles; save the frame as Parquet.")
-        arrays = {
-            name: item
-            for name, item in group.items()
-            if isinstance(item, h5py.Dataset) and item.ndim and "__table_column_meta__" not in name
-        }
-        found |= {item.name.strip("/"): item for item in arrays.values() if item.dtype.names}
-        columns = {name: item for name, item in arrays.items() if not item.dtype.names}
-        # An array of another length, such as the wavelengths of spectra, is no column.
-        lengths = Counter(map(len, columns.values()))
-        n_rows = max(lengths, key=lambda n: (lengths[n], n), default=0)
-        if columns:
-            found[group.name.strip("/") or "/"] = {
-                name: item for name, item in columns.items() if len(item) == n_rows
-            }
+            found[title] = partial(pandas_store.read, group)
+            frames.append(f"{group.name}/")
+            continue
+        arrays = {name: item for name, item in group.items() if _holds_rows(name, item)}
+        found |= {x.name.strip("/"): partial(_records, x) for x in arrays.values() if x.dtype.names}
+        if columns := {name: item for name, item in arrays.items() if not item.dtype.names}:
+            found[title] = partial(_columns, columns, path)
     return found
 
 
-def _table(columns: dict[str, Any], request: Request) -> pa.Table:
-    """Astropy saves a masked column's mask beside it."""
-    names = [name for name in columns if name.removesuffix(".mask") not in columns.keys() - {name}]
-    return pa.table(
-        {n: as_column(columns[n], columns.get(f"{n}.mask")) for n in request.wanted(names)}
+def _holds_rows(name: str, item: Any) -> bool:
+    if not isinstance(item, h5py.Dataset) or not item.ndim or "__table_column_meta__" in name:
+        return False
+    # netCDF stores a bare dimension as an array of zeros.
+    return "not a netCDF variable" not in str(item.attrs.get("NAME"))
+
+
+def _records(array: h5py.Dataset, request: Request) -> Iterator[pa.Table]:
+    masks, is_pytables = _masks(array.dtype.names), "NROWS" in array.attrs
+    names = request.wanted(list(masks))
+    for rows in request.slices(len(array), array.dtype.itemsize):
+        records = pandas_store.stored_rows(array, rows) if is_pytables else array[rows]
+        missing = {name: records[mask] for name, mask in masks.items() if mask}
+        yield pa.table({name: as_column(records[name], missing.get(name)) for name in names})
+
+
+def _columns(arrays: dict[str, h5py.Dataset], path: Path, request: Request) -> Iterator[pa.Table]:
+    lengths = Counter(map(len, arrays.values()))
+    n_rows = max(lengths, key=lambda n: (lengths[n], n))
+    masks = _masks([name for name, array in arrays.items() if len(array) == n_rows])
+    # An array of another length, such as the wavelengths of spectra, is no column.
+    others = [name for name, array in arrays.items() if len(array) != n_rows]
+    doubt = f"{path} has arrays that are not read, for want of {n_rows:,} rows: {some_of(others)}."
+    names = request.wanted(list(masks))
+    for rows in request.slices(n_rows, sum(arrays[n].nbytes for n in names) / max(n_rows, 1)):
+        table = pa.table({n: _column(arrays[n], arrays.get(masks[n] or ""), rows) for n in names})
+        yield with_notes(table, warnings=[doubt]) if others else table
+
+
+def _masks(names: Any) -> dict[str, str | None]:
+    """Each column, with the name of the mask that astropy saved beside it, if it did."""
+    masks = {f"{name}.mask" for name in names} & set(names)
+    return {n: f"{n}.mask" if f"{n}.mask" in masks else None for n in names if n not in masks}
+
+
+def _column(array: h5py.Dataset, mask: h5py.Dataset | None, rows: slice) -> pa.Array:
+    """Apply the attributes by which netCDF marks missing values and packs reals."""
+    values, missing = array[rows], None if mask is None else mask[rows].astype(bool)
+    if values.dtype.kind not in "iuf":
+        return as_column(values, missing)
+    for key in "_FillValue", "missing_value":
+        if key in array.attrs:
+            codes = np.ravel(array.attrs[key])
+            # A real code is often written with more digits than the values have.
+            coded = np.isin(
+                values, codes.astype(values.dtype) if values.dtype.kind == "f" else codes
+            )
+            missing = coded if missing is None else missing | coded
+    scale, zero = (
+        np.ravel(array.attrs.get(key, default))[0].item()
+        for key, default in (("scale_factor", 1), ("add_offset", 0))
     )
+    return as_column(unpacked(values, scale, zero), missing)
