@@ -17,8 +17,8 @@ Start = Callable[[str], bytes]
 _PLAIN_TEXT = rf"\.(txt|dat|cat|ascii|tbl|ipac|raw|counts?|htseq|sf){PACKED}"
 _ABOUT_THE_DATA = (
     r"^(read_?me|licen[cs]e|copying|citation|changelog|changes|manifest|(md5|sha\d*|check)sums?"
-    r"|(.*[._-])?logs?)(\.txt|\.rst)?$|^read_?me.*\.txt$"
-    r"|\.(md|rst|log|out|err|pdf|html?|png|jpe?g|svg|py|r|sh|ipynb|ya?ml|toml|crc|md5|sha\d*"
+    r"|logs?)(\.txt|\.rst)?$|^read_?me.*\.txt$"
+    r"|\.(md|rst|log|err|pdf|html?|png|jpe?g|svg|py|r|sh|ipynb|ya?ml|toml|crc|md5|sha\d*"
     r"|tbi|csi|gzi|idx|summary|nosex|wsp)$"
 )
 
@@ -99,7 +99,7 @@ def _more_tables(
         cells = _first_cells(text := start(name))
         if cells & header and (2 * len(cells & header) >= len(cells) or _has_rows(text)):
             more.append(name)
-        elif not wanted and _has_rows(text):
+        elif not (wanted or re.search(r"(?i)[._-]log\b", name)) and _has_rows(text):
             raise DnmError(
                 f"{where} mixes two tables, {data[0]} and {name}; choose with a pattern such as "
                 f"'*.{data[0].rpartition('.')[2]}'."
