@@ -1,7 +1,6 @@
 """The files of one table, read in pieces that tasks can share out."""
 
 import math
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,14 +14,15 @@ import pyarrow as pa
 from dnm_spark.errors import DnmError
 from dnm_spark.formats import htseq
 from dnm_spark.formats.choosing import choose, matching
-from dnm_spark.formats.lakehouse import check_plain, marks_in
-from dnm_spark.formats.listing import Entry, each_once, entry_of, is_hidden, listing
+from dnm_spark.formats.lakehouse import check_plain, marks_around
+from dnm_spark.formats.listing import each_once, entry_of, is_hidden, listing
 from dnm_spark.formats.matching import Columns, columns_of
+from dnm_spark.formats.parts import from_file
 from dnm_spark.formats.registry import CSV, FCS, ORC, PARQUET, Format, naming, start_of, tables_in
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import is_packed
 from dnm_spark.formats.transposing import ID_COLUMN, transposed
-from dnm_spark.paths import absolute, is_remote
+from dnm_spark.paths import absolute
 from dnm_spark.settings import ReadSettings
 from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.layout import notes_of, with_notes
@@ -59,7 +59,7 @@ class Files:
         chosen = choose(shown, settings.format, where, lambda n: start_of(top / n), hidden)
         form, names = chosen.form, each_once(top, chosen.names, entries)
         if form in (PARQUET, ORC):
-            check_plain(where, _surroundings(top, names, entries))
+            check_plain(where, marks_around(top, names, entries))
         chosen._replace(passed_over=[n for n in chosen.passed_over if entries[n].size]).warn(where)
         sizes = {name: entries[name].size for name in names}
         if form is CSV and any(sizes.values()):  # Spark writes a file for an empty partition too
@@ -115,9 +115,11 @@ class Files:
         (name,) = piece.names
         request = replace(request, piece=piece.number, pieces=piece.of)
         if request.columns is not None and self._is_matched:
-            return self._matched(name, request)
-        tables = tables_in(self.form, self.top / name, request)
-        return (self._finished(table, name, request) for table in tables)
+            tables = self._matched(name, request)
+        else:
+            own = tables_in(self.form, self.top / name, request)
+            tables = (self._finished(table, name, request) for table in own)
+        return (from_file(table, name) for table in tables) if len(self.sizes) > 1 else tables
 
     def every_table(self, text: tuple[str, ...] = ()) -> Iterator[pa.Table]:
         request = Request(self.settings, text=text)
@@ -179,7 +181,8 @@ class Files:
             columns = {
                 n: table[spelled[n]] if n in spelled else pa.nulls(len(table)) for n in asked
             }
-            yield pa.table(columns, metadata=table.schema.metadata)
+            table = pa.table(columns, metadata=table.schema.metadata)
+            yield with_notes(table, warnings=notes_of(schema)["warnings"])
 
     def _across(self, name: str, request: Request) -> Iterator[pa.Table]:
         """The tables of a file that has a column per sample."""
@@ -194,18 +197,6 @@ class Files:
             ids = filter(ID_COLUMN.fullmatch, head.column_names[:1])
             request = replace(request, text=(*request.text, *ids))
         yield from tables_in(self.form, path, request)
-
-
-def _surroundings(top: Path, names: list[str], entries: Mapping[str, Entry]) -> Iterator[str]:
-    """The paths that could mark these files as part of a Delta, Hudi or Iceberg table."""
-    folders = {top}
-    if is_remote(top):  # each look costs a request, and the listing shows all that is below
-        yield from (f"{top}/{name}" for name in entries)
-    else:
-        folders.update(
-            map(Path, {os.path.dirname(entries[n].target or f"{top}/{n}") for n in names})
-        )
-    yield from marks_in(folders.union(*(folder.parents for folder in folders)))
 
 
 def _beside(form: Format, top: Path, names: list[str]) -> list[tuple]:

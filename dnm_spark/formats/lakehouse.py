@@ -3,12 +3,15 @@
 Their folders keep the files of deleted rows too, so the files are not simply the table.
 """
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from dnm_spark.errors import DnmError
+from dnm_spark.formats.listing import Entry
+from dnm_spark.paths import is_remote
 
 #: What marks a table that Spark can load from its folder, and the data source that does it.
 TABLE_MARKS = {"_delta_log": "delta", ".hoodie": "hudi", "metadata/version-hint.text": "iceberg"}
@@ -36,9 +39,16 @@ def check_plain(where: str, paths: Iterable[str]) -> None:
         )
 
 
-def marks_in(folders: Iterable[Path]) -> Iterator[str]:
-    """The paths in these folders that `check_plain` needs to see."""
-    for folder in folders:
+def marks_around(top: Path, names: list[str], entries: Mapping[str, Entry]) -> Iterator[str]:
+    """The paths that could mark these files as part of a Delta, Hudi or Iceberg table."""
+    folders = {top}
+    if is_remote(top):  # each look costs a request, and the listing shows all that is below
+        yield from (f"{top}/{name}" for name in entries)
+    else:
+        folders.update(
+            map(Path, {os.path.dirname(entries[n].target or f"{top}/{n}") for n in names})
+        )
+    for folder in folders.union(*(folder.parents for folder in folders)):
         with suppress(OSError):  # a folder above the input may be closed to the user
             yield from (f"{folder}/{mark}" for mark in TABLE_MARKS if (folder / mark).exists())
             if (folder / "metadata").is_dir():

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from dnm_spark.formats.merging import Member, merged, respelled
 from dnm_spark.formats.registry import Format, naming, start_of
 from dnm_spark.paths import is_remote
-from dnm_spark.tables.columns import _folded
-from dnm_spark.tables.layout import noted, notes_of
 
 
 class Columns(NamedTuple):
@@ -21,7 +20,7 @@ class Columns(NamedTuple):
 
 
 def matched(
-    names: Sequence[str], known: Collection[str], fold: Callable[[str], str] = _folded
+    names: Sequence[str], known: Collection[str], fold: Callable[[str], str] = str.casefold
 ) -> list[str]:
     """The names, spelled as in `known` where they differ only in what `fold` takes away."""
     own = set(names)
@@ -34,32 +33,26 @@ def matched(
 def columns_of(
     form: Format, files: Mapping[str, Path], head: Callable[[str], pa.Schema]
 ) -> Columns:
-    """Gather the files' columns, each with its type in the first file that has values for it.
+    """Gather the columns of all the files, from the schema that `head` gives for each.
 
     Parsing thousands of files on the driver would take long, so `head` is only called for a file
     whose header has not been seen.
     """
-    fields: dict[str, pa.Field] = {}
-    own, notes = {}, []
-    by_header: dict[bytes, dict[str, str]] = {}
-    by_names: dict[tuple[str, ...], dict[str, str]] = {}
+    members: list[Member] = []
+    numbers: dict[str, int] = {}  # of the member that stands for each file
+    by_header: dict[bytes, int] = {}
     for file, headers in zip(files, _headers_of(form, list(files.values())), strict=True):
-        if seen := next(filter(None, map(by_header.get, headers)), None):
-            own[file] = seen
-            continue
-        schema = head(file)
-        notes.append(notes_of(schema))
-        names = matched(schema.names, fields)
-        for name, field in zip(names, schema, strict=True):
-            if name not in fields or fields[name].type == pa.null():
-                fields[name] = field.with_name(name)
-        spellings = dict(zip(names, schema.names, strict=True))
-        own[file] = by_names.setdefault(tuple(schema.names), spellings)
-        if header := _naming_all(headers, schema.names):
-            by_header[header] = own[file]
-    annotations = {name for note in notes for name in note["annotations"]}
-    metadata = noted(annotations, notes[0]["elements"], warnings=notes[0]["warnings"])
-    return Columns(pa.schema(fields.values(), metadata), own)
+        numbers[file] = next((by_header[x] for x in headers if x in by_header), len(members))
+        if numbers[file] == len(members):
+            members.append(Member(head(file), file))
+            if header := _naming_all(headers, members[-1].schema.names):
+                by_header[header] = numbers[file]
+    schema = merged(members, "the table").schema
+    known, spellings = set(schema.names), []
+    for member in members:
+        changed = respelled(member.schema.names, known)
+        spellings.append({changed.get(name, name): name for name in member.schema.names})
+    return Columns(schema, {file: spellings[number] for file, number in numbers.items()})
 
 
 def _headers_of(form: Format, paths: Sequence[Path]) -> Iterator[list[bytes]]:

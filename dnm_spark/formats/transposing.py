@@ -153,7 +153,7 @@ def _joined(blocks: Sequence[_Block]) -> tuple[list[str], list[str], np.ndarray,
     for block in blocks:
         block.samples = matched(block.samples, samples)
         rows = [samples.setdefault(name, len(samples)) for name in block.samples]
-        names = matched(block.features, features, str.casefold)
+        names = matched(block.features, features)
         places.append(np.ix_(rows, [features.setdefault(name, len(features)) for name in names]))
     _check_size(len(samples) * len(features))
     kind = np.result_type(*{part.dtype for block in blocks for part in block.parts})

@@ -94,7 +94,7 @@ def test_tables_under_other_names_are_read_or_refused(tmp_path):
     notes = {"README.txt": "x y\n1 2\n3 4\n", "run.log": "1 2\n3 4\n5 6\n", "_SUCCESS": ""}
     write(tmp_path, {"a.csv": "x,y\n1,2\n", "b.txt": "Y\tX\n4\t3\n"} | notes)
     (tmp_path / "c.csv.xz").write_bytes(lzma.compress(b"x,y\n5,6\n"))
-    assert list(files_at(tmp_path).sizes) == ["a.csv", "b.txt", "c.csv.xz"]
+    assert read(tmp_path, 1).to_pydict() == {"x": [1, 3, 5], "y": [2, 4, 6]}
     write(tmp_path, {"filter.dat": "wave response\n4000 0.1\n5000 0.9\n"})
     with pytest.raises(DnmError, match=r"mixes two tables, a\.csv and filter\.dat"):
         files_at(tmp_path)
@@ -130,6 +130,14 @@ def test_a_column_that_only_some_files_have(tmp_path, suffix):
         request = Request(files.settings, tuple(asked))
         tables = [table for piece in files.pieces(1) for table in files.read(piece, request)]
         assert pa.concat_tables(tables, promote_options="default").to_pydict() == asked
+
+
+@pytest.mark.parametrize("suffix", ["csv", "fits"])
+def test_names_in_another_letter_case_are_one_column(tmp_path, suffix):
+    for n, names in enumerate(["abcd", "ABCD"]):
+        Table(dict.fromkeys(names, (n + 0.5,))).write(tmp_path / f"{n}.{suffix}")
+    assert files_at(tmp_path).schema().names == list("abcd")
+    assert read(tmp_path).to_pydict() == {name: [0.5, 1.5] for name in "abcd"}
 
 
 def test_a_shared_title_does_not_hide_a_later_column(tmp_path):
