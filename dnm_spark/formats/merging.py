@@ -48,7 +48,7 @@ def merged(members: Sequence[Member], where: str) -> Merged:
     notes = [notes_of(run[0].schema) for run in runs if len(run[0].schema)]
     if any(note["elements"] != notes[0]["elements"] for note in notes):
         raise DnmError(f"The matrices in {where} do not have the same features in the same order.")
-    names, doubts = _names(dict.fromkeys(tuple(run[0].schema.names) for run in runs), where)
+    names, doubts = common_names(dict.fromkeys(tuple(run[0].schema.names) for run in runs), where)
 
     stored: dict[str, dict[pa.DataType, list]] = {name: {} for name in names}
     annotations = set()
@@ -83,7 +83,7 @@ def respelled(own: Iterable[str], names: Collection[str]) -> dict[str, str]:
     return {name: finder.find(name) for name in odd if finder.has(name)}
 
 
-def _names(headers: Collection[tuple[str, ...]], where: str) -> tuple[list[str], list[str]]:
+def common_names(headers: Collection[tuple[str, ...]], where: str) -> tuple[list[str], list[str]]:
     """The table's column names, and warnings about look-alikes that are kept apart."""
     if len(headers) == 1:
         return list(*headers), []
