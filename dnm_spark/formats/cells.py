@@ -1,5 +1,6 @@
 """NumPy columns, as astropy and h5py give them, in Arrow."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,12 @@ def unpacked(stored: np.ndarray, scale: Any, zero: Any) -> np.ndarray:
         if bits == 64 and abs(zero) < 1 << 62:
             return stored.astype(np.int64) + zero
     return stored * np.float64(scale) + np.float64(zero)
+
+
+def masks_of(names: Sequence[str]) -> dict[str, str | None]:
+    """Each column, with the name of the mask that astropy saved beside it, if it did."""
+    masks = {f"{name}.mask" for name in names} & set(names)
+    return {n: f"{n}.mask" if f"{n}.mask" in masks else None for n in names if n not in masks}
 
 
 def from_astropy(table: Any) -> pa.Table:

@@ -44,14 +44,18 @@ def common_type(kinds: Sequence[pa.DataType], values: Values | None = None) -> p
         return pa.string()
     if exact and others <= _WHOLE_UP_TO.keys():
         return _common_number(exact, list(others), values)
-    return _unified(kinds)
+    if (kind := _unified(kinds)) is None and values:
+        # pandas stores a column with no values as reals, whatever it holds in other files.
+        filled = [kind for kind in kinds if any(x.null_count < len(x) for x in values(kind))]
+        return common_type(filled, values) if len(filled) < len(kinds) else None
+    return kind
 
 
 def cast_exactly(column: Any, kind: pa.DataType, name: str) -> Any:
     """The column as a `kind`. Only nanoseconds and a decimal's fraction may be rounded."""
     if column.type == kind:
         return column
-    if column.type == pa.null():
+    if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     try:
         return _cast(column, kind)

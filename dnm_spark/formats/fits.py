@@ -7,11 +7,12 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from astropy.io import fits
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats import colfits
-from dnm_spark.formats.cells import as_column, unpacked
+from dnm_spark.formats.cells import as_column, masks_of, unpacked
 from dnm_spark.formats.matrix import unique
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import opened
@@ -91,7 +92,12 @@ class _Extension:
 
     def table(self, first: int, past: int, request: Request) -> pa.Table:
         data, numbers = self._records(first, past), {n: i for i, n in enumerate(self._names)}
-        return pa.table({n: self._column(data, numbers[n]) for n in request.wanted(self._names)})
+        masks, columns = masks_of(self._names), {}
+        for name in request.wanted(masks):
+            columns[name] = self._column(data, numbers[name])
+            if mask := masks[name]:
+                columns[name] = _masked(columns[name], data.field(numbers[mask]) == ord("T"))
+        return pa.table(columns)
 
     def _records(self, first: int, past: int) -> Any:
         count = past - first
@@ -158,3 +164,9 @@ class _Extension:
             null in _ASTROPY_NULLS or null > np.iinfo(stored.dtype).max
         )
         return as_column(values, (values if is_unsigned else stored) == null)
+
+
+def _masked(column: pa.Array, missing: np.ndarray) -> pa.Array:
+    if pa.types.is_list(column.type):
+        return pa.ListArray.from_arrays(column.offsets, _masked(column.values, missing))
+    return pc.if_else(missing.ravel(), None, column)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats import pandas_store, tenx
-from dnm_spark.formats.cells import as_column, unpacked
+from dnm_spark.formats.cells import as_column, masks_of, unpacked
 from dnm_spark.formats.request import Request
 from dnm_spark.paths import is_remote
 from dnm_spark.tables.columns import some_of
@@ -33,8 +33,15 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
             raise DnmError("It holds AnnData; give --format h5ad.")
         if matrices := tenx.matrices_in(file):
             yield from tenx.read_hdf5(request.part(matrices), request)
-        else:
+            return
+        try:
             yield from request.part(_tables(file, path))(request)
+        except OSError as error:
+            if "plugin" not in str(error):
+                raise
+            raise DnmError(
+                "h5py lacks its compression, such as Blosc; save it with gzip."
+            ) from None
 
 
 def _tables(file: h5py.File, path: Path) -> dict[str, Reader]:
@@ -66,7 +73,7 @@ def _holds_rows(name: str, item: Any) -> bool:
 
 
 def _records(array: h5py.Dataset, request: Request) -> Iterator[pa.Table]:
-    masks, is_pytables = _masks(array.dtype.names), "NROWS" in array.attrs
+    masks, is_pytables = masks_of(array.dtype.names), "NROWS" in array.attrs
     names = request.wanted(list(masks))
     for rows in request.slices(len(array), array.dtype.itemsize):
         records = pandas_store.stored_rows(array, rows) if is_pytables else array[rows]
@@ -77,7 +84,7 @@ def _records(array: h5py.Dataset, request: Request) -> Iterator[pa.Table]:
 def _columns(arrays: dict[str, h5py.Dataset], path: Path, request: Request) -> Iterator[pa.Table]:
     lengths = Counter(map(len, arrays.values()))
     n_rows = max(lengths, key=lambda n: (lengths[n], n))
-    masks = _masks([name for name, array in arrays.items() if len(array) == n_rows])
+    masks = masks_of([name for name, array in arrays.items() if len(array) == n_rows])
     # An array of another length, such as the wavelengths of spectra, is no column.
     others = [name for name, array in arrays.items() if len(array) != n_rows]
     doubt = f"{path} has arrays that are not read, for want of {n_rows:,} rows: {some_of(others)}."
@@ -85,12 +92,6 @@ def _columns(arrays: dict[str, h5py.Dataset], path: Path, request: Request) -> I
     for rows in request.slices(n_rows, sum(arrays[n].nbytes for n in names) / max(n_rows, 1)):
         table = pa.table({n: _column(arrays[n], arrays.get(masks[n] or ""), rows) for n in names})
         yield with_notes(table, warnings=[doubt]) if others else table
-
-
-def _masks(names: Any) -> dict[str, str | None]:
-    """Each column, with the name of the mask that astropy saved beside it, if it did."""
-    masks = {f"{name}.mask" for name in names} & set(names)
-    return {n: f"{n}.mask" if f"{n}.mask" in masks else None for n in names if n not in masks}
 
 
 def _column(array: h5py.Dataset, mask: h5py.Dataset | None, rows: slice) -> pa.Array:

@@ -21,7 +21,6 @@ from dnm_spark.formats.column_types import cast_exactly
 from dnm_spark.formats.hive import folder_type, folder_values
 from dnm_spark.formats.merging import Member, merged, respelled
 from dnm_spark.formats.parquet_file import ParquetFile
-from dnm_spark.formats.registry import PARQUET, naming
 from dnm_spark.formats.request import Request
 from dnm_spark.paths import absolute
 from dnm_spark.tables.arrays import field_of, fields_of, is_plain, width_of
@@ -91,10 +90,12 @@ class ParquetFiles:
             past = None if stop is None else stop - file.first
             for at, count, stored in file.stored.read(list(own), size, start - file.first, past):
                 found: dict = {None: pa.array(np.arange(count) + file.first + at)}
-                with naming(file.stored.path, PARQUET):
+                try:
                     for spelling, name in own.items():
                         column = stored.get(spelling)
                         found[name] = _completed(column, name, types[name], count, file.constants)
+                except DnmError as error:
+                    raise DnmError(f"Cannot read {file.stored.path}: {error}") from None
                 for name, (root, *fields) in routes.items():
                     found[name] = reduce(field_of, fields, found[root])
                 yield pa.record_batch({new: found[old] for new, old in columns.items()})
@@ -123,15 +124,13 @@ def _completed(
     if column is None:
         value = cast_exactly(pa.array([text]), kind, name)[0]
         return pa.repeat(value, count) if value.is_valid else pa.nulls(count, kind)
-    if text is not None and column.null_count < count:
-        with suppress(pa.ArrowException):
-            values = column.drop_null().unique()
-            if not pc.any(pc.invert(pc.is_in(values, pa.array([text]).cast(column.type)))).as_py():
-                return cast_exactly(column, kind, name)
-        raise DnmError(
-            f"Its folder says {name}={text}, but its column '{name}' holds other values."
-        )
-    return cast_exactly(column, kind, name)
+    column = cast_exactly(column, kind, name)
+    if text is None or column.null_count == count:
+        return column
+    with suppress(pa.ArrowException):  # the folder's value may not even have the column's type
+        if pc.all(pc.is_in(column.drop_null(), pa.array([text]).cast(kind))).as_py():
+            return column
+    raise DnmError(f"Its folder says {name}={text}, but its column '{name}' holds other values.")
 
 
 def _with_folders(schema: pa.Schema, constants: Sequence[Mapping[str, str | None]]) -> pa.Schema:

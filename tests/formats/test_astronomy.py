@@ -117,6 +117,15 @@ def test_whole_numbers_that_astropy_masked(tmp_path, kind):
     assert read(tmp_path / "a.fits")["n"].to_pylist() == [top, None, 0]
 
 
+def test_masks_that_astropy_saved_beside_their_columns(tmp_path):
+    columns = {
+        "x": MaskedColumn([1.5, 2], mask=[1, 0]),
+        "v": MaskedColumn([[1, 2], [3, 4]], mask=[[0, 1], [0, 0]]),
+    }
+    Table(columns).write(tmp_path / "a.fits", serialize_method="data_mask")
+    assert read(tmp_path / "a.fits").to_pydict() == {"x": [None, 2], "v": [[1, None], [3, 4]]}
+
+
 def test_blank_cells_of_an_ascii_table(tmp_path):
     columns = [
         fits.Column("n", "I4", array=[1, 7777, 0]),

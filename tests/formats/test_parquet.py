@@ -138,6 +138,11 @@ def test_a_folder_and_its_files_column(tmp_path):
         whole(files)
 
 
+def test_a_folder_that_agrees_with_a_column_of_categories(tmp_path):
+    files = written(tmp_path, {"k=a/a": {"k": pa.array(["a", "a"]).dictionary_encode()}})
+    assert whole(files).to_pydict() == {"k": ["a", "a"]}
+
+
 def test_fields_of_light_curves():
     files = opened(path := CASES / "nested_light_curves.parquet")
     assert pc.sum(pc.list_flatten(whole(files, "lc.flux")[0])).as_py() == pytest.approx(78355.816)
@@ -182,6 +187,7 @@ def test_a_repeated_column_and_an_index_in_the_metadata(tmp_path):
         ([Decimal(7)], [LONG], pa.decimal128(20), [7, LONG]),
         ([Decimal(LONG)], [5.0], pa.decimal128(20), [LONG, 5]),
         ([Decimal("1.25")], [0.5], pa.float64(), [1.25, 0.5]),
+        (["k2"], pa.array([None], pa.float64()), pa.string(), ["k2", None]),
         ([LONG], ["k2"], pa.string(), [str(LONG), "k2"]),
         ([[1, 2]], [[0.5, 1]], pa.list_(pa.float64()), [[1, 2], [0.5, 1]]),
     ],
