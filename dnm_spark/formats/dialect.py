@@ -1,162 +1,199 @@
-"""How a text table is written, worked out from its first lines."""
+"""How a text table is written, worked out from its first lines.
+
+DuckDB's sniffer is not used for this. It knows neither spaces between cells nor decimal commas,
+and it meets a ragged line by skipping the rows above it or by reading each line as one cell.
+"""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from dnm_spark.errors import DnmError
+from dnm_spark.formats.aligned import Aligned, recognise
+from dnm_spark.formats.header import Header, Record, find_header
+from dnm_spark.formats.kinds import MISSING, Commas, Kind, commas_in, is_number, kind_of, present
+from dnm_spark.tables.columns import some_of
 
 SEPARATORS = "\t;|,"
 HEAD_LINES, HEAD_BYTES = 300, 1 << 20
-
-#: Spellings of a missing number, in lower case.
-MISSING = frozenset(
-    ["", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "?", "-", "--", ".", r"\n"]
-)
 MISSING_SPELLINGS = sorted({"NaN", *MISSING, *map(str.upper, MISSING), *map(str.title, MISSING)})
+NOT_UTF8 = "It is not UTF-8 text; save it as UTF-8."
 
-_NUMBER = re.compile(r"[+\-\u2212]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|inf(inity)?)", re.I)
-#: Numbers as a spreadsheet shows them. They make a column numeric, and are then refused by name.
-_DRESSED = re.compile(r"[-+(\u2212$€£'<>]*\d[\d.,'\s]*\s?[%)$€£]?|-?\d+[.,]\d+ ?[a-zA-Zµ°]{1,5}")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-LONG_WHOLE = r"-?\d{16,}(\.0*)?"  # which a float cannot hold exactly
-_WHOLE, _PADDED = re.compile(rf"-?\d+|{LONG_WHOLE}"), re.compile(r"0\d+")
+# Patterns of how a comment starts. A spreadsheet's #N/A and #DIV/0! are cells.
+_HASH = r"#(?!(?i:n/a)\b|(?:DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)"
+_HASH_AND_SPACE = r"#(?![^\s#])"  # where each row starts with a cell such as #1
+_GEO = "!"
+_NO_COMMENTS = "(?!)"
 
+#: The columns that a program writes before its measurements, and the kinds of those with labels.
+_LEADING_COLUMNS: list[dict[str, Kind | None]] = [
+    # featureCounts, which lists the exons of a gene as 11869;12613
+    dict.fromkeys(["Geneid", "Chr", "Start", "End", "Strand"], Kind.TEXT) | {"Length": None},
+    # plink --recode A
+    dict.fromkeys(["FID", "IID", "PAT", "MAT"], Kind.TEXT) | {"SEX": None, "PHENOTYPE": None},
+    # GEO's series matrix
+    {"ID_REF": Kind.TEXT},
+]
 
-class Kind(Enum):
-    TEXT = auto()
-    REAL = auto()
-    WHOLE = auto()
-    PADDED = auto()  # whole, with leading zeros
-    EMPTY = auto()
+csv.field_size_limit(2**31 - 1)  # by default it refuses a cell of over 128 kB
 
 
 @dataclass(frozen=True)
 class Dialect:
-    separator: str
-    decimal_comma: bool
-    preamble: tuple[str, ...]  # the header line and any title or comment lines above it
+    start: int  # the number of bytes above the first row
     kinds: dict[str, Kind]  # of every column
-    multiline: bool  # whether quoted values hold line breaks
+    separator: str
+    comment: str  # the pattern of a comment's start
+    aligned: Aligned | None = None  # if astropy splits the lines into cells
+    multiline: bool = False  # whether quoted values hold line breaks
+    commas: Commas = field(default_factory=Commas)
+    null: str | None = None  # marks a missing value even in a text column
+    annotations: Sequence[str] = ()
+    warnings: list[str] = field(default_factory=list)
 
 
-def sniff(lines: Sequence[str]) -> Dialect:
+def first_lines(lines: Iterable[bytes]) -> list[bytes]:
+    """Enough of a file's lines for `sniff`, however many comments come first."""
+    head: list[bytes] = []
+    rows = row_bytes = all_bytes = 0
+    for line in lines:
+        head.append(line)
+        all_bytes += len(line)
+        if line[:1] not in b"#!\\":
+            rows, row_bytes = rows + 1, row_bytes + len(line)
+        has_rows = rows >= HEAD_LINES or (rows >= 20 and row_bytes > HEAD_BYTES)
+        if has_rows or len(head) > 50_000 or (len(head) > 20 and all_bytes > 64 * HEAD_BYTES):
+            break
+    return head
+
+
+def sniff(head: Sequence[bytes]) -> Dialect:
+    """The dialect of a file that starts with these lines, which have their line ends."""
+    try:
+        lines = [line.decode("utf-8-sig").rstrip("\r\n") for line in head]
+    except UnicodeDecodeError:
+        raise DnmError(NOT_UTF8) from None
     if any("\0" in line for line in lines[:5]):
-        raise DnmError("It is not UTF-8 text; save it as UTF-8.")
-    separator = _separator(lines)
-    records = _records(lines, separator)
-    if not records:
+        raise DnmError(NOT_UTF8)
+    if aligned := recognise(lines):
+        return _of_aligned(aligned, lines, sum(map(len, head[: aligned.end])))
+
+    comment, plain = _without_comments(lines)
+    separator = _separator(plain)
+    if not (records := _records(plain, separator)):
         raise DnmError("It has no rows.")
-    header, end, body = _header_and_body(records)
-    names = [name or f"Unnamed: {i}" for i, name in enumerate(header)]
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise DnmError(f"It has {count} columns named '{name}'.")
+    above = records[min(len(records) - 1, 20)].end
+    remarks = [(n, line) for n, line in enumerate(lines[:above], 1) if line and not plain[n - 1]]
+    comments = [
+        Record(record.cells, n)
+        for n, line in remarks
+        for record in _records([line.lstrip("# ")] * (comment != _GEO), separator)
+    ]
+    header = find_header(records, comments)
+    cells = _columns(header)
+    kinds = {name: kind_of(column) for name, column in cells.items()}
+    leading = next((c for c in _LEADING_COLUMNS if list(c) == header.names[: len(c)]), {})
+    kinds |= {name: kind for name, kind in leading.items() if kind}
+    numeric = {name: cells[name] for name in kinds if kinds[name] in (Kind.REAL, Kind.ROUND)}
+    commas = commas_in(numeric)
+    if lists := commas.lists:
+        header.warnings.append(f"The commas in {some_of(lists)} are taken for lists, kept as text.")
+    arrays = (name for name in kinds if kinds[name] is Kind.ARRAY)
+    ragged = [
+        n for n in arrays if len({len(c[1:-1].replace(",", " ").split()) for c in cells[n]}) > 1
+    ]
+    return Dialect(
+        start=sum(map(len, head[: header.end])),
+        kinds=kinds | dict.fromkeys(lists, Kind.TEXT),
+        separator=separator,
+        comment=comment,
+        multiline=any("\n" in "".join(record.cells) for record in records[:-1]),
+        commas=commas,
+        null="null" if is_archive_ecsv(lines) else None,
+        annotations=[*leading, *ragged],
+        warnings=header.warnings,
+    )
 
-    columns = zip(names, *body, strict=True)
-    cells = {name: [c for c in rest if c.lower() not in MISSING] for name, *rest in columns}
-    kinds = {name: _kind(column) for name, column in cells.items()}
-    numeric = (name for name in names if kinds[name] is Kind.REAL)
-    commas = [(name, c) for name in numeric for c in cells[name] if "," in c and _is_number(c)]
-    if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
-        raise DnmError(
-            f"'{commas[0][1]}' in column '{commas[0][0]}' could have a decimal comma or "
-            "a thousands separator; save the file with plain numbers."
-        )
-    multiline = any("\n" in field for fields, _ in records[:-1] for field in fields)
-    return Dialect(separator, bool(commas), tuple(lines[:end]), kinds, multiline)
+
+def is_archive_ecsv(lines: Sequence[str]) -> bool:
+    """Whether it is ECSV that astropy did not write, such as Gaia's, where `null` is no word."""
+    return lines[0].startswith("# %ECSV") and "# schema: astropy-2.0" not in lines
 
 
-Records = list[tuple[list[str], int]]
+def comment_pattern(comment: str, separators: str) -> str:
+    """Matches a comment line as group 1, or else a quoted cell, whose lines are no comments."""
+    quoted = rf'"(?<![^\r\n{re.escape(separators)}]")(?:[^"]++|"")*+"'
+    return rf"(?<![^\r\n])( *+{comment}[^\r\n]*+)|{quoted}"
+
+
+def _of_aligned(aligned: Aligned, lines: list[str], start: int) -> Dialect:
+    comment = _NO_COMMENTS if aligned.declares_types else _HASH
+    table = aligned.cells([x for x in lines[aligned.end :] if not re.match(rf" *{comment}", x)])
+    kinds = dict.fromkeys(table.column_names, Kind.TEXT)  # which leaves astropy's types alone
+    for name in kinds:
+        if table[name].type == "string" and not aligned.declares_types:
+            kinds[name] = kind_of(present(table[name].drop_null().to_pylist()))
+    return Dialect(start, kinds, " ", comment, aligned)
+
+
+def _without_comments(lines: list[str]) -> tuple[str, list[str]]:
+    """The pattern of the file's comments, and its lines with each comment made blank."""
+
+    def blanked(comment: str, some: list[str]) -> list[str]:
+        if not any(map(re.compile(f" *+{comment}").match, some)):
+            return some
+        pattern = comment_pattern(comment, SEPARATORS + " ")
+        return re.sub(pattern, lambda m: "" if m[1] else m[0], "\n".join(some)).split("\n")
+
+    def has_number(line: str) -> bool:
+        return any(map(is_number, re.split(rf"[{SEPARATORS} ]", line)))
+
+    if any(line.startswith("!series_matrix_table_begin") for line in lines):
+        return _GEO, blanked(_GEO, lines)
+    plain = blanked(_HASH, lines)
+    filled = [n for n, line in enumerate(plain, 1) if line.strip()]
+    end = max(filled, default=0)
+    hashed = [line for line in lines[end:] if re.match(r"#[^\s#]", line)]
+    # If nothing but such lines follows the header, they are its rows.
+    is_header = len(filled) < 2 and not (filled and has_number(plain[end - 1]))
+    if hashed and (is_header or (any(map(has_number, hashed)) and not any(map(has_number, plain)))):
+        return _HASH_AND_SPACE, plain[:end] + blanked(_HASH_AND_SPACE, lines[end:][:HEAD_LINES])
+    return _HASH, plain
 
 
 def _separator(lines: Sequence[str]) -> str:
     """Spaces separate only where nothing else does, and numbers stand between them."""
-    data = [line for line in lines if line.strip() and not line.startswith("#")]
-    regular = {mark: _regularity(_records(data, mark)) for mark in SEPARATORS}
-    best = max(SEPARATORS, key=regular.__getitem__)
+    data = [line for line in lines if line.strip()]
+    marks = [mark for mark in SEPARATORS if any(mark in line for line in data)]
+    regular = {mark: _regularity(_records(data, mark)) for mark in marks} or {"\t": 0}
+    best = max(regular, key=regular.__getitem__)
+    if 2 * regular[best] >= len(data):
+        return best
     spaced = _records(data, " ")
-    numbers = sum(any(map(_is_number, fields)) for fields, _ in spaced if len(fields) > 1)
+    numbers = sum(any(map(is_number, cells)) for cells, _ in spaced if len(cells) > 1)
     return " " if 2 * regular[best] < min(_regularity(spaced), 2 * numbers) else best
 
 
-def _header_and_body(records: Records) -> tuple[list[str], int, list[list[str]]]:
-    """The names, the number of lines up to their end, and the rows below them."""
-    plain = [fields for fields, _ in records if not fields[0].startswith("#")]
-    widths = Counter(map(len, plain or [records[0][0]]))
-    width = max(widths, key=lambda n: (widths[n], n))
-
-    def is_data(fields: list[str]) -> bool:
-        return any(map(_is_number, fields)) and not fields[0].startswith("#")
-
-    # Titles are shorter than the table, or padded with empty cells by a spreadsheet. The header
-    # is the last line of full width with the most names, up to the first that has a number.
-    full = [i for i, (fields, _) in enumerate(records) if len(fields) == width]
-    first_data = next((n for n, i in enumerate(full) if is_data(records[i][0])), 0)
-    at = max(
-        full[: first_data + 1],
-        key=lambda i: (
-            _names_in(records[i][0]),
-            i if records[i][0][0].startswith("#") else 1e9 - i,
-        ),
-    )
-    header, above = records[at][0], records[at - 1][0] if at else []
-    if is_data(header) and len(above) == width - 1 > 1 and not is_data(above):
-        header, at = ["", *above], at - 1  # R does not name the column of row names
-    elif at and is_data(above) and len(above) > max(width / 2, 1):
-        raise DnmError(f"Its first lines do not all have {width} values.")
-    # Wavelengths and years can name columns, but they come in order.
-    numbers = [cell.replace(",", ".") for cell in header if re.fullmatch(r"-?\d+[.,]\d+", cell)]
-    if not _names_in(header) or sorted(numbers, key=float) not in (numbers, numbers[::-1]):
-        raise DnmError("It starts with numbers; its first line must name the columns.")
-    body = [records[i][0] for i in full if i > at and not records[i][0][0].startswith("#")]
-    return [header[0].lstrip("# "), *header[1:]], records[at][1], body
-
-
-def _kind(cells: list[str]) -> Kind:
-    if not cells:
-        return Kind.EMPTY
-    if all(map(_WHOLE.fullmatch, cells)):
-        return Kind.PADDED if any(map(_PADDED.fullmatch, cells)) else Kind.WHOLE
-    if 2 * sum(bool(re.fullmatch(LONG_WHOLE, cell)) for cell in cells) > len(cells):
-        return Kind.WHOLE  # ids, though a spreadsheet has spoiled some
-    # A column with a few stray words is still numeric, so that they are refused and not hidden.
-    numbers = sum(_is_number(cell) or _is_dressed(cell) for cell in cells)
-    return Kind.REAL if 2 * numbers >= len(cells) else Kind.TEXT
-
-
-def _is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def _is_dressed(cell: str) -> bool:
-    """Dates, versions, addresses and sexagesimal angles are not."""
-    return (
-        _DRESSED.fullmatch(cell) is not None
-        and cell.count(".") < 2
-        and not re.search(r"\d \d\d\b", cell)
-    )
-
-
-def _records(lines: Sequence[str], separator: str) -> Records:
-    """Each record that is not blank, and the number of lines read up to its end."""
+def _records(lines: Sequence[str], separator: str) -> list[Record]:
+    """The records that are not blank."""
     if separator == " ":
-        lines = [re.sub(r"^#\s+", "#", " ".join(line.split())) for line in lines]
+        lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    try:
-        records = [([field.strip() for field in fields], reader.line_num) for fields in reader]
-    except csv.Error:  # an overlong field: this is not the separator
-        return []
-    return [record for record in records if any(record[0])]
+    records = (Record(list(map(str.strip, cells)), reader.line_num) for cells in reader)
+    return [record for record in records if any(record.cells)]
 
 
-def _regularity(records: Records) -> int:
+def _regularity(records: Sequence[Record]) -> int:
     """How many records share a width of two or more."""
-    return max(Counter(len(fields) for fields, _ in records if len(fields) > 1).values(), default=0)
+    return max(Counter(len(cells) for cells, _ in records if len(cells) > 1).values(), default=0)
 
 
-def _names_in(fields: list[str]) -> int:
-    return sum(field.lower() not in MISSING and not _is_number(field) for field in fields)
+def _columns(header: Header) -> dict[str, list[str]]:
+    """Each column's cells that are not missing."""
+    names = [name or f"Unnamed: {i}" for i, name in enumerate(header.names)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise DnmError(f"It has {count} columns named '{name}'.")
+    return {name: present(cells) for name, *cells in zip(names, *header.rows, strict=True)}

@@ -23,6 +23,7 @@ class Request:
     columns: tuple[str, ...] | None = None  # None for all; a reader may give more
     text: tuple[str, ...] = ()  # of a text file, those that need not hold numbers
     typed: tuple[str, ...] = ()  # of a text file, those typed by their cells, as if all were read
+    verbatim: tuple[str, ...] = ()  # like `text`, but a file may lack them
     piece: int = 0
     pieces: int = 1
     table_bytes: int = TABLE_BYTES

@@ -1,60 +1,155 @@
-"""A text file's cells as numbers, where pyarrow could not read them as they stand."""
+"""A text file's cells as numbers, booleans or arrays, where pyarrow could not read them as such."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.dialect import LONG_WHOLE, MISSING, Dialect, Kind
+from dnm_spark.formats.kinds import GROUPED_BY_POINT, LONG_WHOLE, MISSING, POINTED, Kind, kind_of
 from dnm_spark.tables.arrays import trimmed
+from dnm_spark.tables.layout import notes_of
+
+_MISSING = pa.array(sorted(MISSING))
+_ADVICE = "correct it, --exclude the column from a map, or convert it with --text."
 
 
-def typed(cells: pa.ChunkedArray, name: str, kind: Kind, dialect: Dialect) -> pa.ChunkedArray:
+def typed(cells: pa.ChunkedArray, name: str, kind: Kind, marks: str) -> pa.ChunkedArray:
+    """The cells in the type of their column's `kind`, or as written if that loses something.
+
+    `marks` are the decimal marks that they may have.
+    """
     if cells.type != pa.string():
         return cells
     cells = trimmed(cells)
     if kind in (Kind.TEXT, Kind.PADDED):
         return cells
-    numbers = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)), None, cells)
-    if kind is Kind.EMPTY and numbers.null_count == len(numbers):
-        return pa.nulls(len(numbers))
-    if (
-        kind is not Kind.REAL
-        and pc.all(pc.match_substring_regex(numbers, r"^-?\d+(\.0*)?$")).as_py()
-    ):
+    if kind is Kind.WHOLE and (whole := exact(cells)).type != pa.string():
+        return whole
+    values = _present(cells)
+    if kind is Kind.REAL:
+        return _reals(values, name, marks)
+    if kind is Kind.EMPTY:  # the file's first lines did not tell
+        if values.null_count == len(values):
+            return pa.chunked_array([pa.nulls(len(values))])
+        found = kind_of(values.drop_null()[:100].to_pylist())
+        kind = found if found in (Kind.BOOLEAN, Kind.ARRAY) else kind
+    if kind is Kind.ARRAY:
+        return _arrays(values, name)
+    if kind is Kind.BOOLEAN:
+        words = pc.utf8_lower(values)
+        return pc.equal(words, "true") if _all_match(words, "true|false") else cells
+    if has_padding(values):
+        return cells
+    if kind is not Kind.ROUND and _all_match(values, r"-?\d+(\.0*)?"):
         for whole in pa.int64(), pa.decimal128(38):
             with suppress(pa.ArrowInvalid):
-                return pc.replace_substring_regex(numbers, r"\.0*$", "").cast(whole)
+                return pc.replace_substring_regex(values, r"\.0*$", "").cast(whole)
         return cells
-    if kind is not Kind.REAL and pc.any(pc.match_substring_regex(cells, f"^{LONG_WHOLE}$")).as_py():
+    if kind is not Kind.ROUND and len(_matching(values, LONG_WHOLE)):
         return cells
-    grouped = pc.match_substring_regex(numbers, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")
-    if dialect.decimal_comma and pc.any(grouped).as_py():
-        raise DnmError(
-            f"'{numbers.filter(grouped)[0]}' in column '{name}' could have a decimal point or a "
-            "thousands separator; save the file with plain numbers."
-        )
-    numbers = pc.replace_substring(numbers, "\u2212", "-")
-    numbers = pc.replace_substring_regex(numbers, r"([\d.])[dD]([+-]?\d+)$", r"\1e\2")  # Fortran's
     try:
-        return (pc.replace_substring(numbers, ",", ".") if dialect.decimal_comma else numbers).cast(
-            pa.float64()
-        )
-    except pa.ArrowInvalid as error:
+        return _reals(values, name, marks)
+    except DnmError:
         if kind is Kind.EMPTY:
             return cells
-        value = re.search("'(.*)'", str(error), re.DOTALL)
-        raise DnmError(
-            f"Column '{name}' holds {value and value[0]}, which is not a plain number; correct "
-            "it, --exclude the column from a map, or convert it with --text."
-        ) from None
+        raise
+
+
+def numbers(cells: pa.ChunkedArray, name: str, kind: Kind, marks: str) -> pa.ChunkedArray:
+    """Like `typed`, for a column that must hold reals or arrays of them. True is 1."""
+    if kind in (Kind.BOOLEAN, Kind.ARRAY, Kind.EMPTY):
+        cells = typed(cells, name, kind, marks)
+    cells = typed(cells, name, Kind.REAL, marks)
+    return cells if pa.types.is_list(cells.type) else cells.cast(pa.float64(), safe=False)
 
 
 def exact(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text stays text unless every value is a 64-bit integer that prints the same: 007 does not."""
-    if pc.all(pc.match_substring_regex(cells, r"^(0|-?[1-9]\d{0,18})$"), min_count=0).as_py():
+    if cells.type == pa.string():
         with suppress(pa.ArrowInvalid):
-            return cells.cast(pa.int64())
+            cells[:10].cast(pa.int64())  # a cast of words is slow to fail
+            if (whole := cells.cast(pa.int64())).cast(pa.string()).equals(cells):
+                return whole
     return cells
+
+
+def has_padding(cells: pa.ChunkedArray) -> bool:
+    """Whether some cell is a whole number with leading zeros."""
+    return len(_matching(cells, r"0\d+")) > 0
+
+
+def partly_text(schemas: Sequence[pa.Schema]) -> tuple[str, ...]:
+    """The columns that some blocks of a table kept as text, and other blocks did not.
+
+    A late `00007` makes its column text, but other blocks have by then made 1 of `1.0` and null of
+    `NA`. Reading the table again with these as `Request.verbatim` gives every cell as written.
+    """
+    padded = {name for schema in schemas for name in notes_of(schema).get("padded", ())}
+    fields = dict.fromkeys(
+        field for schema in schemas for field in zip(schema.names, schema.types, strict=True)
+    )
+    changed = (
+        n for n, kind in fields if kind == pa.bool_() or (n in padded and kind != pa.string())
+    )
+    return tuple(dict.fromkeys(name for name in changed if (name, pa.string()) in fields))
+
+
+def _reals(values: pa.ChunkedArray, name: str, marks: str) -> pa.ChunkedArray:
+    if "," in marks:
+        if len(found := _matching(values, GROUPED_BY_POINT)):
+            raise DnmError(
+                f"'{found[0]}' in column '{name}' could have a decimal point or a "
+                "thousands separator; save the file with plain numbers."
+            )
+        if "." not in marks and len(found := _matching(values, POINTED)):
+            raise DnmError(
+                f"Column '{name}' holds '{found[0]}', but the first lines have decimal commas; "
+                "if those are lists, convert their columns with --text."
+            )
+        values = pc.replace_substring(values, ",", ".")
+    with suppress(pa.ArrowInvalid):
+        return values.cast(pa.float64())
+    values = pc.replace_substring(values, "\u2212", "-")
+    values = pc.replace_substring_regex(values, r"([\d.])[dD]([+-]?\d+)$", r"\1e\2")  # Fortran's
+    try:
+        return values.cast(pa.float64())
+    except pa.ArrowInvalid as error:
+        value = re.search("'(.*)'", str(error), re.DOTALL)
+        raise DnmError(
+            f"Column '{name}' holds '{value and value[1][:80]}', which is not a plain number; "
+            + _ADVICE
+        ) from None
+
+
+def _arrays(values: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """From cells such as `(1.5, 2)`, `[1.5 2]` or `{1.5,2}`."""
+    is_array = pc.match_substring_regex(values, r"(?s)^(\[.*\]|\(.*\)|\{.*\})$")
+    if len(other := values.filter(pc.invert(is_array))):
+        raise DnmError(
+            f"Column '{name}' holds '{str(other[0])[:80]}', which is no array; {_ADVICE}"
+        )
+    inside = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(values.combine_chunks(), 1, -1))
+    has_commas = pc.match_substring(inside, ",")
+    if has_commas.false_count:
+        inside = pc.if_else(has_commas, inside, pc.replace_substring_regex(inside, r"\s+", ","))
+    empty = pa.scalar([], pa.list_(pa.string()))
+    lists = pc.if_else(pc.equal(inside, ""), empty, pc.split_pattern(inside, ","))
+    elements = _reals(_present(trimmed(lists.values)), name, marks=".")
+    return pa.chunked_array(
+        [pa.ListArray.from_arrays(lists.offsets, elements, mask=lists.is_null())]
+    )
+
+
+def _present(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), _MISSING), None, cells)
+
+
+def _matching(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return cells.filter(pc.match_substring_regex(cells, f"^({pattern})$"))
+
+
+def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(cells, f"^({pattern})$"), min_count=0).as_py()

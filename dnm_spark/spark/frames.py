@@ -1,10 +1,13 @@
 """What only Spark can read: DataFrames, catalog tables, and files behind its connectors."""
 
-import bisect
+import io
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby, pairwise
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,9 +15,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.dialect import HEAD_LINES, Dialect, sniff
+from dnm_spark.formats.blocks import parse
+from dnm_spark.formats.dialect import HEAD_LINES, Dialect, first_lines, sniff
 from dnm_spark.formats.request import Request
-from dnm_spark.formats.text import parse
+from dnm_spark.formats.text import dialect_of
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.arrow import Batches, arrow_schema
 from dnm_spark.spark.scan import Scan
@@ -22,11 +26,13 @@ from dnm_spark.spark.sources import Columns, Source, by_task
 from dnm_spark.spark.table import Selection
 from dnm_spark.spark.work import kept
 from dnm_spark.spark.writing import write_varying
+from dnm_spark.tables.batching import runs_of
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.layout import Layout
 from dnm_spark.tables.numbers import Numbers
 
 _PLACE = "_metadata.file_path", "_metadata.file_block_start"
+_BYTES = "CAST(value AS BINARY)"  # Spark does not check that its text is UTF-8
 
 
 class FrameSource(Source):
@@ -61,39 +67,41 @@ class LineSource(Source):
 
     def __init__(self, spark: SparkSession, files: Sequence[str], stamp: str) -> None:
         self.spark, self._files, self.stamp = spark, list(files), stamp
-        self._head = [row[0] for row in spark.read.text(literal(files[0])).head(HEAD_LINES)]
-        try:
-            self._dialect = sniff(self._head)
-        except DnmError as error:
-            raise DnmError(f"Cannot read {files[0]} as csv: {error}") from None
+        head = first_lines(_lines(spark, files[0]))
+        with _naming(files[0]):
+            self._dialect = sniff(head)
+        self._rows = b"".join(head)[self._dialect.start :]
 
     def schema(self) -> pa.Schema:
-        lines = self._head[len(self._dialect.preamble) :]
-        block = "" if self._dialect.multiline else "\n".join(lines)
-        return parse(block.encode() + b"\n", self._dialect, Request(ReadSettings())).schema
+        block = b"" if self._dialect.multiline else self._rows  # which may end inside a cell
+        with _naming(self._files[0]):
+            return parse(block, self._dialect, Request(ReadSettings())).schema
 
     def copy(
         self, folder: Path, columns: Columns | None = None, text: Columns = (), typed: Columns = ()
     ) -> int:
-        dialect, request = self._dialect, Request(ReadSettings(), columns, text, typed)
-        reader = self.spark.read.option("wholetext", dialect.multiline)
-        lines = reader.text(list(map(literal, self._files))).selectExpr("value", *_PLACE)
-        files, stemmed = self._files, _by_place(self._files)
+        first, files, stemmed = self._dialect, self._files, _by_place(self._files)
+        request = Request(ReadSettings(), columns, text, typed)
+        # Such lines cannot be read without those above them, so each file is one task's work.
+        whole = first.multiline or first.aligned is not None
+        lines = self.spark.read.text(list(map(literal, files)), wholetext=whole)
 
         def tables(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
             for stem, run in groupby(stemmed(batches), key=lambda pair: pair[0]):
                 file, start = map(int, stem.split("-"))
-                for number, (_, table) in enumerate(run):
-                    rows = table[0].combine_chunks()
-                    block = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")
-                    data = block[0].as_buffer().to_pybytes() + b"\n"
-                    try:
-                        data = _below_header(data, dialect) if start == number == 0 else data
-                        yield stem, parse(data, dialect, request)
-                    except DnmError as error:
-                        raise DnmError(f"Cannot read {files[file]} as csv: {error}") from None
+                blocks = runs_of(request.table_bytes, (_joined(rows[0]) for _, rows in run), len)
+                dialect = first
+                with _naming(files[file]):
+                    for number, block in enumerate(map(b"".join, blocks)):
+                        if start == number == 0:
+                            if not block.strip():
+                                break
+                            dialect = _checked(dialect_of(io.BytesIO(block)), first)
+                            block = block[dialect.start :]
+                        yield stem, parse(block, dialect, request)
 
-        return write_varying(Scan.of(lines), tables, folder, "the table")
+        scan = Scan.of(lines.selectExpr(_BYTES, *_PLACE))
+        return write_varying(scan, tables, folder, "the table")
 
 
 class FrameTable:
@@ -146,14 +154,20 @@ def literal(uri: str) -> str:
 
 
 def _by_place(files: Sequence[str]) -> Callable[[Batches], Iterator[tuple[str, pa.Table]]]:
-    """Splits batches that end with `_PLACE` into runs from one piece of one file."""
-    known = [
-        file[len("://".join(urlsplit(file)[:2])) :] if "://" in file else file for file in files
-    ]
-    known = [file.removeprefix("file:") for file in known]
+    """Splits batches that end with `_PLACE` into runs of rows, each from one piece of one file.
+
+    A run's stem is its file's number among `files`, and the piece's first byte.
+    """
+    numbers = {_path_of(file): number for number, file in enumerate(files)}
+
+    def number_of(uri: str) -> int:
+        number = numbers.get(unquote(_path_of(uri)))  # Spark quotes it, and `files` are not quoted
+        if number is None:  # a guess could give two pieces one stem, and so lose one of them
+            raise DnmError(f"Spark read {uri}, which is none of the files that it had listed.")
+        return number
 
     def stemmed(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
-        for batch in batches:
+        for batch in filter(len, batches):
             *_, uris, starts = batch.columns
             changes = pc.or_(
                 pc.not_equal(uris[1:], uris[:-1]), pc.not_equal(starts[1:], starts[:-1])
@@ -161,18 +175,46 @@ def _by_place(files: Sequence[str]) -> Callable[[Batches], Iterator[tuple[str, p
             edges = [0, *(pc.indices_nonzero(changes).to_numpy() + 1).tolist(), len(batch)]
             rows = pa.table(batch).select(range(batch.num_columns - 2))
             for first, past in pairwise(edges):
-                file = bisect.bisect_left(known, unquote(urlsplit(uris[first].as_py()).path))
+                file = number_of(uris[first].as_py())
                 yield f"{file:07d}-{starts[first].as_py():015d}", rows[first:past]
 
     return stemmed
 
 
-def _below_header(data: bytes, dialect: Dialect) -> bytes:
-    header, at = dialect.preamble[-1].strip().casefold(), 0
-    for line in data.splitlines(keepends=True)[: 2 * len(dialect.preamble) + HEAD_LINES]:
-        at += len(line)
-        if line.decode("utf-8-sig", "replace").strip().casefold() == header:
-            return data[at:]
-    if data.strip():
+def _path_of(uri: str) -> str:
+    """The URI without its scheme and authority, which Spark and its connectors spell variously."""
+    return re.sub("/+", "/", re.sub(r"^[A-Za-z][\w+.-]*:(//[^/]*)?", "", uri))
+
+
+def _lines(spark: SparkSession, file: str) -> Iterator[bytes]:
+    """A file's lines, of which more are fetched only when they are asked for."""
+    frame, done, count = spark.read.text(literal(file)).selectExpr(_BYTES), 0, 2 * HEAD_LINES
+    while True:
+        rows = frame.head(count)
+        yield from (bytes(row[0]) + b"\n" for row in rows[done:])
+        if len(rows) < count:
+            return
+        done, count = count, 8 * count
+
+
+def _joined(lines: pa.ChunkedArray) -> bytes:
+    return b"\n".join(lines.to_numpy()) + b"\n"
+
+
+def _checked(dialect: Dialect, first: Dialect) -> Dialect:
+    """A file's dialect under the first file's names, if its later pieces can be read as that's."""
+    own, shared = (
+        (d.separator, d.comment, [name if d.aligned else name.casefold() for name in d.kinds])
+        for d in (dialect, first)
+    )
+    if own != shared:
         raise DnmError("It does not have the same header line as the first file.")
-    return data
+    return replace(dialect, kinds=dict(zip(first.kinds, dialect.kinds.values(), strict=True)))
+
+
+@contextmanager
+def _naming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except DnmError as error:
+        raise DnmError(f"Cannot read {file} as csv: {error}") from None

@@ -1,4 +1,5 @@
 import gzip
+import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -9,6 +10,11 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 from dnm_spark.errors import DnmError
+from dnm_spark.spark.inputs import find_source
+from dnm_spark.spark.work import spark_work
+from dnm_spark.tables.layout import notes_of
+from tests import files
+from tests.conftest import CASES
 from tests.reading import only_for_spark, read
 
 NAN = np.nan
@@ -102,6 +108,46 @@ def test_row_id_is_the_position_across_files_and_splits(
             frame.to_parquet(path, row_group_size=500)
     _, values, ids = read(spark, folder if place == tmp_path else place)
     assert ids == values[:, 0].tolist() == list(range(5500))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_uri_without_an_authority_keeps_every_row_in_order(spark, tmp_path, suffix):
+    names = sorted(["a b", "a!", "a#1", "a%20b", "a+b", "a-b", "a?", "az", "a{b}", "aé"])
+    for number, name in enumerate(names):
+        frame = pd.DataFrame({"x": range(400 * number, 400 * number + 400)})
+        getattr(frame, f"to_{suffix}")(tmp_path / f"{name}.{suffix}", index=False)
+    mount, hadoop = uuid.uuid4().hex, spark.sparkContext._jsc.hadoopConfiguration()
+    hadoop.set("fs.viewfs.impl.disable.cache", "true")  # a cached one would lack the new mount
+    hadoop.set(f"fs.viewfs.mounttable.default.link./{mount}", tmp_path.as_uri())
+    for uri in f"viewfs:/{mount}", f"viewfs:///{mount}/":
+        _, values, ids = read(spark, uri)
+        assert ids == values[:, 0].tolist() == list(range(4000))
+
+
+def copied(spark, path, folder):
+    with spark_work():
+        source = find_source(spark, path, {}, folder / "fetched")
+        source.copy(folder / "copy")
+    return pa.concat_tables(map(pq.read_table, sorted(folder.glob("copy/*.parquet"))))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["sextractor_ascii_head.cat", "vizier_units_and_dashes.tsv", "plink_recode_a.raw"],
+)
+def test_text_that_only_spark_reaches_is_read_alike(spark, tmp_path, name):
+    found = copied(spark, f"{only_for_spark(spark, CASES)}/{name}", tmp_path)
+    expected = files.read(CASES / name)
+    assert found.to_pydict() == expected.to_pydict()
+    assert notes_of(found.schema)["annotations"] == notes_of(expected.schema)["annotations"]
+
+
+def test_long_preambles_and_comments_in_later_splits(spark, tmp_path, small_splits):
+    rows = "".join(f"{n},1\n#{n},2\n" for n in range(2000))
+    (tmp_path / "a.csv").write_text("# note\n" * 700 + "x,y\n" + rows)
+    (tmp_path / "b.csv").write_text("Second night\nX,Y\n2000,1\n")
+    _, values, _ = read(spark, only_for_spark(spark, tmp_path))
+    assert values.tolist() == [[n, 1] for n in range(2001)]
 
 
 def test_text_files_are_matched_by_their_column_names(spark, tmp_path):
