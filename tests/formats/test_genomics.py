@@ -49,6 +49,7 @@ def write_vcf(path, dosages):
     [
         ("featurecounts.txt", [f"bam/s{n}.bam" for n in range(1, 7)], "GENE000", 637),
         ("htseq_summary_rows.tsv", [f"s{n}.bam" for n in range(1, 9)], "GENE000", 293),
+        ("geo_series_matrix.txt", [f"GSM000000{n}" for n in range(8)], "9000_at", 65.851),
         ("entrez_gene_ids.tsv", [f"s{n}" for n in range(1, 9)], "589", 453),
     ],
 )
