@@ -122,14 +122,14 @@ def _has_empty_cell(cells: pa.ChunkedArray) -> bool:
 
 def _has_leading_zeros(block: bytes, separator: str) -> bool:
     """Whether any cell may start like 007 or 0x7; far quicker than a regular expression."""
-    every, mark, step = np.frombuffer(b"\n" + block, np.uint8), ord(separator), 1 << 17
+    every, mark, step = np.frombuffer(block, np.uint8), ord(separator), 1 << 17
     for at in range(0, len(every), step):
         some = every[at : at + step + 2]
         before, after = some[:-2], some[2:]
         starts = (some[1:-1] == ord("0")) & ((before <= ord('"')) | (before == mark))
         if (starts & (after >= ord("0")) & (after != mark)).any():
             return True
-    return False
+    return re.match(rb"0[0-9xX]", block) is not None
 
 
 def _check_quotes(block: bytes, dialect: Dialect) -> None:

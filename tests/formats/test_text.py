@@ -278,6 +278,7 @@ def test_a_late_leading_zero_leaves_the_column_as_written(
 def test_late_zeros_and_hexadecimal_are_not_read_as_plain_integers(saved):
     path = saved("id,x\n" + "5,1\n" * 400 + "00007,2\n")
     assert read(path, table_bytes=500)["id"].to_pylist() == ["5"] * 400 + ["00007"]
+    assert blocks(path, table_bytes=1600)[1]["id"].to_pylist() == ["00007"]  # a block's first cell
     assert blocks(path, columns=("id",))[0]["id"][-1].as_py() == 7  # as a feature
     with pytest.raises(DnmError, match="'id' holds '0x1F'"):
         blocks(saved("id,x\n" + "5,1\n" * 400 + "0x1F,2\n"))
