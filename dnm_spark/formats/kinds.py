@@ -53,10 +53,11 @@ def kind_of(cells: Sequence[str]) -> Kind:
     """The kind of a column with these cells, of which none is missing."""
     if not cells:
         return Kind.EMPTY
-    if all(map(_ROUND.fullmatch, cells)):
-        if any(map(_PADDED.fullmatch, cells)):
+    distinct = set(cells)  # few, among counts and genotypes
+    if all(map(_ROUND.fullmatch, distinct)):
+        if any(map(_PADDED.fullmatch, distinct)):
             return Kind.PADDED
-        if all(map(_WHOLE.fullmatch, cells)):
+        if all(map(_WHOLE.fullmatch, distinct)):
             return Kind.WHOLE
         return Kind.WHOLE if any(map(_LONG.fullmatch, cells)) else Kind.ROUND
     if 2 * sum(len(cell) > 15 and bool(_LONG.fullmatch(cell)) for cell in cells) > len(cells):
