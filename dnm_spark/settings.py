@@ -78,8 +78,9 @@ class ReadSettings(_Group):
     )
     part: Annotated[str, BeforeValidator(str)] | None = _setting(
         None,
-        "Which table in a file: a FITS extension, a VOTable table, an HDF5 group, or of AnnData "
-        "raw, layers/NAME or obsm/NAME.",
+        "Which table in a file: a FITS extension, a VOTable table, an HDF5 group, an FCS data set, "
+        "or of AnnData raw, layers/NAME or obsm/NAME. In files of one sample each, the column of "
+        "values.",
         "NAME",
     )
     transpose: bool = _setting(

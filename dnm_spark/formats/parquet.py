@@ -39,10 +39,11 @@ class _File(NamedTuple):
 
 class ParquetFiles:
     def __init__(self, paths: Sequence[Path], top: Path) -> None:
+        # Before links are resolved, since a folder a=2 may be a link to one of any name.
+        below = [str(path.parent).removeprefix(str(top).rstrip("/")) for path in paths]
         paths, self._files, self.n_rows = list(map(absolute, paths)), [], 0
         with ThreadPoolExecutor(8) as pool:
             files, schemas = zip(*pool.map(ParquetFile.at, paths), strict=True)
-        below = [str(path.parent).removeprefix(str(absolute(top)).rstrip("/")) for path in paths]
         members = map(Member, schemas, map(str, paths), (partial(_column, file) for file in files))
         self._merged = merged(list(members), str(top))
         names = dict.fromkeys(self._merged.schema.names)

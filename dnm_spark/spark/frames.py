@@ -80,8 +80,10 @@ class LineSource(Source):
     def copy(
         self, folder: Path, columns: Columns | None = None, text: Columns = (), typed: Columns = ()
     ) -> int:
+        return self._copy(folder, Request(ReadSettings(), columns, text, typed))
+
+    def _copy(self, folder: Path, request: Request) -> int:
         first, files, stemmed = self._dialect, self._files, _by_place(self._files)
-        request = Request(ReadSettings(), columns, text, typed)
         # Such lines cannot be read without those above them, so each file is one task's work.
         whole = first.multiline or first.aligned is not None
         lines = self.spark.read.text(list(map(literal, files)), wholetext=whole)
@@ -100,8 +102,13 @@ class LineSource(Source):
                             block = block[dialect.start :]
                         yield stem, parse(block, dialect, request)
 
+        def reread(names: Columns) -> int:
+            return self._copy(folder, replace(request, verbatim=names))
+
         scan = Scan.of(lines.selectExpr(_BYTES, *_PLACE))
-        return write_varying(scan, tables, folder, "the table")
+        return write_varying(
+            scan, tables, folder, "the table", None if request.verbatim else reread
+        )
 
 
 class FrameTable:

@@ -7,6 +7,7 @@ columns are copied to Parquet. So later passes are quick, and see the same rows 
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.formats.files import Files
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.formats.parts import write_parts
-from dnm_spark.formats.registry import PARQUET
+from dnm_spark.formats.registry import CSV, PARQUET
 from dnm_spark.formats.request import Request
 from dnm_spark.spark.arrow import Batches
 from dnm_spark.spark.scan import Scan
@@ -25,7 +26,7 @@ from dnm_spark.spark.table import ParquetTable, Selection, Table
 from dnm_spark.spark.tasks import task_number, usual_tasks
 from dnm_spark.spark.writing import write, write_varying
 from dnm_spark.tables.columns import Choice
-from dnm_spark.tables.layout import Layout, notes_of
+from dnm_spark.tables.layout import Layout, notes_of, show_warnings
 
 Columns = tuple[str, ...]
 
@@ -86,17 +87,26 @@ class FileSource(Source):
             scan, notes = table.scan({name: name for name in schema.names}, width), schema.metadata
             noted = scan.then(lambda rows: (b.replace_schema_metadata(notes) for b in rows), schema)
             return write(noted, folder).rows
-        files, request = self._files, Request(self._files.settings, columns, text, typed)
+        return self._copy(folder, Request(self._files.settings, columns, text, typed))
+
+    def _copy(self, folder: Path, request: Request) -> int:
+        files = self._files
         tasks = files.tasks(usual_tasks(self.spark))
 
         def tables(task: int) -> Iterator[pa.Table]:
             return (table for piece in tasks[task] for table in files.read(piece, request))
 
+        def reread(names: Columns) -> int:
+            return self._copy(folder, replace(request, verbatim=names))
+
         scan = Scan.of_tasks(self.spark, len(tasks), pa.schema([]), tables)
-        return write_varying(scan, by_task, folder, str(files.top))
+        may_reread = files.form is CSV and not request.verbatim
+        return write_varying(scan, by_task, folder, str(files.top), reread if may_reread else None)
 
     def _parquet(self) -> ParquetTable:
-        return ParquetTable(self.spark, ParquetFiles(self._files.paths, self._files.top))
+        files = ParquetFiles(self._files.paths, self._files.top)
+        show_warnings(files.schema)
+        return ParquetTable(self.spark, files)
 
 
 class MemorySource(Source):

@@ -56,7 +56,7 @@ class ParquetTable:
     """Each task reads its own stretch of the rows."""
 
     def __init__(self, spark: SparkSession, files: ParquetFiles) -> None:
-        self._spark, self.files, self.layout = spark, files, Layout(files.schema)
+        self._spark, self.files, self.layout = spark, files, Layout(files.choosable)
 
     @cached_property
     def holds_counts(self) -> bool:
@@ -87,7 +87,8 @@ class ParquetTable:
         A row holds about `width` values.
         """
         files, width = self.files, width or len(columns)
-        types = (files.schema.field(name).type if name else pa.int64() for name in columns.values())
+        schema = files.choosable
+        types = (schema.field(name).type if name else pa.int64() for name in columns.values())
         # Each column of a batch has a cost of its own, which only many rows make up for.
         fewest = 1024 if len(columns) > 1000 else 256
         read = partial(

@@ -14,7 +14,8 @@ from pyspark.sql import SparkSession
 
 from dnm_spark import paths
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.parts import Part, common_schema, rewrite, without_null_types, write_parts
+from dnm_spark.formats.parts import Part, rewrite, schema_of_parts, write_parts
+from dnm_spark.formats.spellings import partly_text
 from dnm_spark.spark.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.scan import Scan
 from dnm_spark.spark.tasks import task_number
@@ -48,8 +49,18 @@ def write(scan: Scan, folder: Path, counted: str | None = None) -> Written:
     return Written(_finish(parts, target), sum(count for _, count in results))
 
 
-def write_varying(scan: Scan, stemmed: Stemmed, folder: Path, where: str) -> int:
-    """For tables whose columns are known only once all are read; returns the number of rows."""
+def write_varying(
+    scan: Scan,
+    stemmed: Stemmed,
+    folder: Path,
+    where: str,
+    reread: Callable[[tuple[str, ...]], int] | None = None,
+) -> int:
+    """For tables whose columns are known only once all are read; returns the number of rows.
+
+    If columns of a text file turn out to be text in later rows only, `reread` is called with their
+    names, to write the table again with their cells as they are spelled.
+    """
     target = paths.absolute(folder)
 
     def task(batches: Batches) -> Batches:
@@ -57,7 +68,9 @@ def write_varying(scan: Scan, stemmed: Stemmed, folder: Path, where: str) -> int
             yield pack(write_parts((table for _, table in run), target, stem))
 
     parts = sorted(part for some in gathered(scan.map(task, PACKED)) for part in some)
-    schema = without_null_types(common_schema([part.schema for part in parts], where))
+    if reread and (text := partly_text([part.schema for part in parts])):
+        return reread(text)
+    schema = schema_of_parts(parts, target, where)
     show_warnings(schema)
     if odd := [target / part.name for part in parts if not part.schema.equals(schema)]:
         for_each(scan.frame.sparkSession, odd, lambda path: rewrite(path, schema))
