@@ -1,6 +1,7 @@
 """Every setting, once. Flags, TOML keys and docs/settings.md all follow from `Settings`."""
 
 import difflib
+import math
 import re
 import tomllib
 from collections.abc import Mapping
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
+    AllowInfNan,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -55,6 +58,12 @@ def _sides(value: Any) -> Any:
 Names = Annotated[list[str], BeforeValidator(listed)]
 Counts = Annotated[list[PositiveInt], BeforeValidator(_listed_or_none)]
 Widths = Annotated[list[PositiveFloat], BeforeValidator(listed)]
+# JSON has no infinity, so it is stored as text.
+Code = Annotated[
+    float,
+    AllowInfNan(True),
+    PlainSerializer(lambda x: x if math.isfinite(x) else str(x), when_used="json"),
+]
 Shape = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_sides)]
 Image = Annotated[
     tuple[PositiveInt, ...], BeforeValidator(_sides), Field(min_length=2, max_length=3)
@@ -95,7 +104,7 @@ class TableSettings(ReadSettings):
     features: Names = _setting(
         [],
         "Feature columns, by name or pattern. Default: every other numeric column. "
-        "Identifiers, row counters and constants count only if named.",
+        "Identifiers, row counters, constants and a column called label count only if named.",
         "a,b,mag_*",
     )
     exclude: Names = _setting([], "Columns to leave out, by name or pattern.", "a,b")
@@ -131,10 +140,10 @@ class TableSettings(ReadSettings):
         "Default: 2,000 of counts, or of a named matrix that is sparse or over 5,000 wide.",
         "N",
     )
-    missing_codes: Annotated[list[float], BeforeValidator(_listed_or_none)] | None = _setting(
+    missing_codes: Annotated[list[Code], BeforeValidator(_listed_or_none)] | None = _setting(
         None,
-        "Numbers that mean a missing value in every feature, or none. Default: 99, -999 and the "
-        "like, in the columns where they stand far outside the rest.",
+        "Numbers that mean a missing value in every feature (inf may be one), or none. Default: "
+        "99, -999 and the like, in the columns where they stand far outside the rest.",
         "X,X",
     )
     tame_tails: bool = _setting(

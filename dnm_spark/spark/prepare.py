@@ -1,4 +1,4 @@
-"""At most two passes over the table, which check it and learn how to prepare it."""
+"""The passes over a table that check it and learn how to prepare it."""
 
 import operator
 from collections.abc import Iterator
@@ -19,11 +19,15 @@ from dnm_spark.som.summary import Sampling, Summary, merge, summarise
 from dnm_spark.spark.arrow import Batches
 from dnm_spark.spark.scan import reduced
 from dnm_spark.spark.table import Selection, Table
-from dnm_spark.tables.columns import Choice, Finder, choose
+from dnm_spark.tables.bands import check_magnitudes
+from dnm_spark.tables.categories import spelled_once
+from dnm_spark.tables.codes import KNOWN_CODES
+from dnm_spark.tables.columns import AUTO, Choice, Finder, choose
+from dnm_spark.tables.counts import looks_logged
 from dnm_spark.tables.derivation import Derivation
-from dnm_spark.tables.extremes import KNOWN_CODES, Extremes
-from dnm_spark.tables.identifiers import why_not_a_feature
-from dnm_spark.tables.preparation import Cleaning, Preparation, split
+from dnm_spark.tables.extremes import Extremes
+from dnm_spark.tables.identifiers import could_count_rows, why_not_a_feature
+from dnm_spark.tables.preparation import Cleaning, Preparation, blank_infinite, split
 from dnm_spark.tables.scaling import Tallies, centre_and_spread
 
 SAMPLE_ROWS, SAMPLE_VALUES = 8192, 4 << 20
@@ -37,6 +41,7 @@ class _Survey(NamedTuple):
     moments: Moments
     summary: Summary  # the features' ranges, and a sample
     categories: dict[str, set[str]]
+    distinct: np.ndarray  # per feature, whether it could be a row counter
 
 
 def chosen(table: Table, settings: Settings) -> tuple[Choice, Derivation]:
@@ -48,7 +53,11 @@ def chosen(table: Table, settings: Settings) -> tuple[Choice, Derivation]:
         settings.counts is None and table.holds_counts and in_matrix and not other_steps
     ):
         # Genes that are named are a few of those that make up a cell's total.
-        every = [n for n in layout.elements if n not in layout.annotations] if in_matrix else []
+        every = (
+            [n for n in layout.elements if n != choice.label and n not in layout.annotations]
+            if in_matrix
+            else []
+        )
         choice = replace(choice, counted=tuple(dict.fromkeys([*every, *choice.features])))
     magnitudes = [i for i, name in enumerate(bands) if name in plain]
     return choice, Derivation(len(bands), magnitudes, settings.asinh)
@@ -70,38 +79,80 @@ def learn_preparation(
     if scale == "auto":
         scale = "shared" if settings.image or as_they_are else "standard"
 
-    survey = _survey(selection, settings.seed)
+    codes = [] if as_they_are else settings.missing_codes
+    every_infinity = not np.isfinite(codes or []).all()
+    survey = _survey(selection, settings.seed, None if every_infinity else derivation.n_bands)
     left_out = _left_out(selection, survey, settings, derivation)
-    kept = [name not in left_out for name in selection.numbers.names(choice.features)]
-    categories = {name: tuple(sorted(seen)) for name, seen in survey.categories.items()}
+    names, summary = selection.numbers.names(choice.features), survey.summary
+    sample = summary.distinct.values
+    extremes = learn_codes(summary, codes, derivation.n_bands)
+    extremes.blank_codes(sample)
+    bands = dict(zip(names[: derivation.n_bands], sample.T, strict=False))
+    false_bands = check_magnitudes(bands, guessed=settings.colours == AUTO)
+    derivation = _without_bands(false_bands, derivation, choice)
+    left_out |= dict.fromkeys(false_bands, "not a magnitude")
+
+    kept = [name not in left_out for name in names]
+    categories = {name: spelled_once(seen) for name, seen in survey.categories.items()}
     features = tuple(name for name in choice.features if name not in left_out)
     if left_out or categories:
         selection = table.select(replace(choice, features=features, categories=categories))
     derivation = replace(derivation, n_indicators=len(selection.choice.indicators))
 
-    sample = np.pad(survey.summary.distinct.values[:, kept], [(0, 0), (0, derivation.n_indicators)])
-    tame = bool(derivation.n_bands) or scale in ("standard", "robust", "minmax")
-    codes = [] if as_they_are else settings.missing_codes
-    known = [*KNOWN_CODES, 0] if derivation.n_bands else KNOWN_CODES  # no magnitude is 0
-    extremes = Extremes.with_codes(sample, known if codes is None else codes, codes is not None)
-    if derivation.n_indicators:
-        extremes = extremes.sparing_last(derivation.n_indicators)
-    extremes.blank_codes(sample)
+    logged = not choice.counted and looks_logged(sample[:, kept])
+    sample = np.pad(sample[:, kept], [(0, 0), (0, derivation.n_indicators)])
     sample = derivation(Rows(sample)).values
+    tame = bool(derivation.n_bands) or scale in ("standard", "robust", "minmax")
+    extremes = extremes.for_columns(kept, derivation.n_indicators)
     extremes = extremes.with_fences(sample, settings.tame_tails and tame and not as_they_are)
-    extremes.tame(sample)
 
     cleaning = Cleaning(selection.numbers.features, bool(choice.errors), extremes, derivation)
-    low, high = survey.summary.low[kept], survey.summary.high[kept]
+    low, high = summary.low[kept], summary.high[kept]
     if choice.errors or derivation != Derivation() or extremes.touch(low, high):
         tallies = tally(selection, cleaning)
+        if (wider := extremes.widened(tallies.tamed, tallies.moments.present)) != extremes:
+            cleaning = replace(cleaning, extremes=wider)
+            tallies = tally(selection, cleaning)
     else:
-        tallies = Tallies(survey.moments.of_some(kept), low, high, *np.zeros((2, len(low)), int))
+        none = np.zeros((len(low), 1), int)
+        tallies = Tallies(survey.moments.of_some(kept), low, high, none[:, 0], none)
+    cleaning.extremes.tame(sample)
     centre, spread = centre_and_spread(scale, tallies, sample, derivation.n_indicators)
     learned = Preparation.of(selection.numbers, cleaning, tallies, centre.tolist(), spread.tolist())
+    chosen_from = n_chosen if narrowed else None
     return selection, replace(
-        learned, left_out=left_out, scale=scale, chosen_from=n_chosen if narrowed else None
+        learned, left_out=left_out, scale=scale, chosen_from=chosen_from, logged=logged
     )
+
+
+def learn_codes(summary: Summary, codes: list[float] | None, n_bands: int = 0) -> Extremes:
+    """Where the given `codes`, or else the usual ones, mean a missing value in a table."""
+    # The table's own ends show a long tail that the sample may have missed.
+    ends = np.array([summary.low, summary.high])
+    sample = summary.distinct.values
+    seen = [end.reduce(sample, initial=np.nan) for end in (np.fmin, np.fmax)]
+    ends[(ends == seen[0]) | (ends == seen[1])] = np.nan
+    known = [*KNOWN_CODES, 0] if n_bands else KNOWN_CODES  # no magnitude is 0
+    return Extremes.with_codes(
+        np.vstack([sample, ends]),
+        known if codes is None else codes,
+        everywhere=codes is not None,
+        repeats=np.append(summary.repeats, [1, 1]),
+        n_bands=n_bands,
+    )
+
+
+def _without_bands(false: list[str], derivation: Derivation, choice: Choice) -> Derivation:
+    """The colours without the columns that were only named like bands."""
+    bands = choice.features[: derivation.n_bands]
+    plain = [bands[i] for i in derivation.magnitudes]
+    if wanted := [name for name in false if name in plain or choice.errors]:
+        raise DnmError(
+            f"'{wanted[0]}' is named like a band, and is none; list the bands in --colours."
+        )
+    true = [name for name in bands if name not in false]
+    magnitudes = list(map(true.index, plain))
+    return replace(derivation, n_bands=len(true), magnitudes=magnitudes)
 
 
 def tally(selection: Selection, cleaning: Cleaning) -> Tallies:
@@ -152,31 +203,44 @@ def _narrowed(table: Table, selection: Selection, settings: Settings) -> Choice 
     return replace(choice, features=tuple(choice.features[i] for i in sorted(top)))
 
 
-def _survey(selection: Selection, seed: int) -> _Survey:
+def _survey(selection: Selection, seed: int, n_infinite: int | None) -> _Survey:
+    """Infinity is a missing value in the first `n_infinite` features; None stands for all."""
     choice, numbers = selection.choice, selection.numbers
     features = numbers.names(choice.features)
     size = SAMPLE_VALUES // max(len(features), 1)
     sampling = Sampling(seed, 0, max(min(SAMPLE_ROWS, size), 512))
 
     def merged(parts: list[_Survey]) -> _Survey:
-        moments, summaries, seen = zip(*parts, strict=True)
+        moments, summaries, seen, distinct = zip(*parts, strict=True)
         categories = {name: set[str]().union(*(c[name] for c in seen)) for name in seen[0]}
         for name, values in categories.items():
             if len(values) > MAX_CATEGORIES:
                 raise DnmError(
                     f"Column '{name}' has over {MAX_CATEGORIES:,} values, too many for --one-hot."
                 )
-        return _Survey(reduce(operator.add, moments), merge(summaries, sampling), categories)
+        return _Survey(
+            reduce(operator.add, moments),
+            merge(summaries, sampling),
+            categories,
+            np.all(distinct, axis=0),
+        )
 
     def measure(batches: Batches) -> Iterator[_Survey]:
         for batch in batches:
             # Errors are checked later: a missing-value code may yet excuse a bad one.
-            values, weights, _ = split(numbers(batch), features, False, choice.weight)
+            matrix = numbers(batch)
+            blank_infinite(matrix[:, : len(features)][:, :n_infinite])
+            values, weights, _ = split(matrix, features, False, choice.weight)
             seen = {
                 name: set(numbers.text(batch, name).drop_null().unique().to_pylist())
                 for name in choice.categories
             }
-            yield _Survey(Moments.of(values, weights), summarise(Rows(values), sampling), seen)
+            yield _Survey(
+                Moments.of(values, weights),
+                summarise(Rows(values), sampling),
+                seen,
+                could_count_rows(values),
+            )
 
     found = reduced(selection.values, measure, merged)
     if found is None or found.moments.rows == 0:
@@ -193,9 +257,12 @@ def _left_out(
         return {}
     named = Finder([*settings.features, *choice.features[: derivation.n_bands]])
     facts = numbers.names(choice.features), summary.distinct.values.T, summary.low, summary.high
+    present = survey.moments.present
     reasons = {
-        name: why_not_a_feature(name, sample, low, high, survey.moments.rows)
-        for name, sample, low, high in zip(*facts, strict=True)
+        name: why_not_a_feature(name, sample, low, high, n_rows, distinct)
+        for name, sample, low, high, n_rows, distinct in zip(
+            *facts, present, survey.distinct, strict=True
+        )
         if name in numbers.widths and not named.has(name) and low <= high
     }
     if numbers.elements or choice.counted:  # a gene such as BID is no identifier

@@ -95,7 +95,8 @@ def choose(
         name and finder.find(name) for name in (settings.id, settings.label, settings.weight)
     )
     excluded = {name for entry in settings.exclude for name in finder.matches(entry)}
-    taken = {id_, label, weight, *annotations}
+    # Spark ML and most public tables call the class column so, and users forget to say it.
+    taken = {id_, label, weight, *annotations, *(n for n in numeric if _folded(n) == "label")}
 
     def expand(entries: Sequence[str], numbers: bool = True) -> list[str]:
         # A pattern passes over what cannot play the part; a name must be obeyed or refused.
@@ -111,7 +112,7 @@ def choose(
             names += found
         return [name for name in dict.fromkeys(names) if name not in excluded]
 
-    free = [name for name in numeric if numeric[name] and name not in excluded]
+    free = [n for n in numeric if numeric[n] and n not in excluded and n not in taken]
     categories: dict[str, tuple[str, ...]] = dict.fromkeys(
         expand(settings.one_hot, numbers=False), ()
     )
@@ -129,6 +130,8 @@ def choose(
     if settings.errors == AUTO and not (errors := bands.errors_of(features, free)):
         raise DnmError(f"No columns look like the errors of {some_of(features)}; list them.")
     choice = Choice(features, tuple(errors), weight, id_, label, categories=categories)
+    if label in (*choice.numeric, *categories):
+        raise DnmError(f"'{label}' is the label, so it cannot also be used in training.")
     return check_numeric(choice, numeric), colours, plain
 
 

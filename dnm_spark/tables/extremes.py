@@ -9,26 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-_NINES = [
-    99,
-    99.9,
-    99.99,
-    99.999,
-    999,
-    999.9,
-    999.99,
-    999.999,
-    9999,
-    9999.9,
-    9999.99,
-    99999,
-    999999,
-]
-_VAST = [9999999, 99999999, 999999999, 9.999e9, 1e20, 1e30, 3.4028235e38]
-KNOWN_CODES = [-9, -9.9, -9.99, -9.999, *(sign * x for x in _NINES + _VAST for sign in (1, -1))]
+from dnm_spark.tables.codes import NEVER, Column, code_bounds, is_code
 
 FENCE = 5  # widths; about eight standard deviations of a normal column
-_NEVER = 1e300
+WITHIN_WIDTH = 0.9  # the share of the values off the median that lie within a width of it
+RUNGS = 24  # extreme values are counted by their distance from the fence, in powers of two
 
 
 @dataclass(frozen=True)
@@ -39,28 +24,54 @@ class Extremes:
     low: list[float]  # per feature: beyond these two fences, distances are taken on a log scale
     high: list[float]
     width: list[float]
+    infinite_is_missing: bool = False
 
     @staticmethod
-    def with_codes(sample: np.ndarray, codes: Sequence[float], everywhere: bool) -> "Extremes":
-        """The `codes` mean a missing value `everywhere`, or in the columns where they stand out."""
-        fixed = (_NEVER, -_NEVER) if codes else (-_NEVER, _NEVER)
-        ordinary = np.where(_is_code(sample, codes), np.nan, sample).T
-        bounds = [fixed if everywhere else _bounds(column)[:2] for column in ordinary]
-        below, above = np.reshape(bounds, (-1, 2)).T.tolist()
-        return Extremes([float(code) for code in codes], below, above, [], [], [])
+    def with_codes(
+        sample: np.ndarray,
+        codes: Sequence[float],
+        everywhere: bool,
+        repeats: np.ndarray | None = None,
+        n_bands: int = 0,
+    ) -> "Extremes":
+        """Learn where the `codes` mean a missing value: `everywhere`, or where they stand out.
 
-    def sparing_last(self, count: int) -> "Extremes":
-        """The last values read are indicators, where 0 and 1 are no codes."""
-        below, above = self.codes_below[:-count], self.codes_above[:-count]
-        return replace(
-            self, codes_below=below + [-_NEVER] * count, codes_above=above + [_NEVER] * count
-        )
+        Each row of `sample` stands for `repeats` rows, and starts with `n_bands` magnitudes.
+        """
+        finite = [float(code) for code in codes if np.isfinite(code)]
+        bounds = [(NEVER, -NEVER) if finite else (-NEVER, NEVER)] * sample.shape[1]
+        if finite and not everywhere:
+            counts = np.ones(len(sample)) if repeats is None else repeats
+            for i, values in enumerate(sample.T):
+                known = np.isfinite(values)
+                bounds[i] = code_bounds(Column(values[known], counts[known], i < n_bands), finite)
+        below, above = np.reshape(bounds, (-1, 2)).T.tolist()
+        return Extremes(finite, below, above, [], [], [], len(finite) < len(codes))
+
+    def for_columns(self, kept: Sequence[bool], n_indicators: int) -> "Extremes":
+        """The codes of the `kept` values, followed by one-hot indicators, which have none."""
+        below, above = np.compress(kept, self._code_bounds, axis=1).tolist()
+        below, above = below + [-NEVER] * n_indicators, above + [NEVER] * n_indicators
+        return replace(self, codes_below=below, codes_above=above)
 
     def with_fences(self, features: np.ndarray, tame: bool) -> "Extremes":
         """`features` is a sample in which the codes are blank."""
-        bounds = [_bounds(column if tame else column[:0])[2:] for column in features.T]
+        bounds = [_fences(column if tame else column[:0]) for column in features.T]
         low, high, width = np.reshape(bounds, (-1, 3)).T.tolist()
         return replace(self, low=low, high=high, width=width)
+
+    def widened(self, tamed: np.ndarray, present: np.ndarray) -> "Extremes":
+        """Move out the fences that leave too many of a table's values outside.
+
+        That happens where a few rows are repeated so often that a sample of distinct rows
+        misjudges the column. `tamed` is the table's `count_beyond`.
+        """
+        outside = tamed[:, ::-1].cumsum(axis=1)
+        rungs = (outside > (1 - WITHIN_WIDTH) * present[:, None]).sum(axis=1)
+        low, high, width = self._fences
+        wider = np.where(rungs > 0, width * (FENCE + 2.0**rungs), width)
+        low, high = low - FENCE * (wider - width), high + FENCE * (wider - width)
+        return replace(self, low=low.tolist(), high=high.tolist(), width=wider.tolist())
 
     def touch(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
         """Whether any value in these ranges could be changed, where the features are as read."""
@@ -68,16 +79,23 @@ class Extremes:
             np.maximum(self.codes_below, self.low),
             np.minimum(self.codes_above, self.high),
         )
-        return bool(np.any((lowest < below) | (highest > above)))
+        return self.infinite_is_missing or bool(np.any((lowest < below) | (highest > above)))
 
     def blank_codes(self, values: np.ndarray) -> None:
         below, above = self._code_bounds
         if self.codes and (far := (values < below) | (values > above)).any():
             suspects = values[far]
-            values[far] = np.where(_is_code(suspects, self.codes), np.nan, suspects)
+            values[far] = np.where(is_code(suspects, self.codes), np.nan, suspects)
 
     def beyond(self, values: np.ndarray) -> np.ndarray:
         return (values < self._fences[0]) | (values > self._fences[1])
+
+    def count_beyond(self, values: np.ndarray) -> np.ndarray:
+        """(features, RUNGS): the values up to 2, 4, 8 and so on widths beyond the fences."""
+        (_, columns), _, excess, _ = self._excess(values)
+        rungs = np.log2(np.maximum(np.abs(excess), 1)).astype(int).clip(max=RUNGS - 1)
+        counts = np.bincount(columns * RUNGS + rungs, minlength=values.shape[1] * RUNGS)
+        return counts.reshape(-1, RUNGS)
 
     def tame(self, values: np.ndarray, errors: np.ndarray | None = None) -> None:
         """Draw in the values beyond the fences, keeping their order; their errors shrink alike."""
@@ -110,19 +128,13 @@ class Extremes:
         return np.array([self.low, self.high, self.width])
 
 
-def _bounds(values: np.ndarray) -> tuple[float, ...]:
+def _fences(values: np.ndarray) -> tuple[float, float, float]:
+    """A column's low and high fence, and its width."""
     values = np.sort(values[~np.isnan(values)])
     middle = values[len(values) // 2] if len(values) else 0.0
     # Without the rows that sit on the middle, a column that is mostly zeros still has a width.
     gaps = np.sort(np.abs(values[values != middle] - middle))
     if not len(gaps):
-        return -_NEVER, _NEVER, -_NEVER, _NEVER, 1.0
-    width = gaps[len(gaps) * 9 // 10]
-    low, high = middle - FENCE * width, middle + FENCE * width
-    # Where ordinary values get halfway to a code, it is one of them.
-    return min(low, 2 * values[0] - middle), max(high, 2 * values[-1] - middle), low, high, width
-
-
-def _is_code(values: np.ndarray, codes: Sequence[float]) -> np.ndarray:
-    with np.errstate(over="ignore"):  # as float32, in which many catalogues hold them
-        return np.isin(values.astype(np.float32), np.array(codes, np.float32))
+        return -NEVER, NEVER, 1.0
+    width = gaps[int(len(gaps) * WITHIN_WIDTH)]
+    return middle - FENCE * width, middle + FENCE * width, width

@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from dnm_spark.errors import DnmError
 from dnm_spark.tables.arrays import as_matrix, as_sparse, is_plain, trimmed
+from dnm_spark.tables.categories import indicators
 from dnm_spark.tables.columns import Choice
+from dnm_spark.tables.counts import looks_logged
 from dnm_spark.tables.layout import MATRIX, Layout
 
 COUNTS_PER_ROW = 10_000
@@ -63,7 +64,7 @@ class Numbers:
             return self._dense(batch, choice.numeric)
         features = self.compact(batch)
         parts = [features.toarray() if isinstance(features, sparse.csr_array) else features]
-        parts += [_indicators(self.text(batch, n), known) for n, known in choice.categories.items()]
+        parts += [indicators(self.text(batch, n), known) for n, known in choice.categories.items()]
         return np.hstack([*parts, self._dense(batch, choice.numeric[len(choice.features) :])])
 
     def compact(self, batch: pa.RecordBatch) -> np.ndarray | sparse.csr_array:
@@ -75,6 +76,11 @@ class Numbers:
         if (every < 0).sum():
             name = self.names(counted)[int(np.argmax((every < 0).sum(axis=0)))]
             raise DnmError(f"Column '{name}' has negative values, so it holds no counts.")
+        if looks_logged(every):
+            raise DnmError(
+                "The table holds logarithms, where raw counts are needed. AnnData often keeps "
+                "those under --part layers/counts or raw; to train on logarithms, give --no-counts."
+            )
         totals = every.sum(axis=1) if sparse.issparse(every) else np.nansum(every, axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
             factors = (COUNTS_PER_ROW / totals)[:, None]
@@ -114,11 +120,3 @@ class Numbers:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.columns)}
-
-
-def _indicators(cells: pa.Array, known: tuple[str, ...]) -> np.ndarray:
-    """A value that was not seen in training is equally far from all that were."""
-    places = pc.index_in(cells, pa.array(known, pa.string())).fill_null(-1).to_numpy()
-    matrix = (places[:, None] == np.arange(len(known))).astype(np.float64)
-    matrix[np.array(cells.is_null())] = np.nan
-    return matrix

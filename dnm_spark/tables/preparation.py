@@ -13,7 +13,9 @@ from dnm_spark.analysis.moments import Moments
 from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
+from dnm_spark.tables.bands import check_same_bands
 from dnm_spark.tables.columns import Choice, Finder, check_numeric
+from dnm_spark.tables.counts import looks_like_counts
 from dnm_spark.tables.derivation import Derivation
 from dnm_spark.tables.extremes import Extremes
 from dnm_spark.tables.numbers import COUNTS_PER_ROW, Numbers
@@ -31,6 +33,11 @@ def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str
     return checked_rows(matrix[:, :n], weights, errors, "euclidean", features)
 
 
+def blank_infinite(values: np.ndarray) -> None:
+    """Make infinite values missing, in place. The magnitude of a flux of zero is infinite."""
+    values[np.isinf(values)] = np.nan
+
+
 @dataclass(frozen=True)
 class Cleaning:
     """Every step before the scaling."""
@@ -42,7 +49,8 @@ class Cleaning:
 
     def derived(self, matrix: np.ndarray, weight: str | None) -> Rows:
         """The matrix is overwritten."""
-        n = len(self.read)
+        n, n_bands = len(self.read), self.derivation.n_bands
+        blank_infinite(matrix[:, : n if self.extremes.infinite_is_missing else n_bands])
         self.extremes.blank_codes(matrix[:, :n])
         if self.has_errors:  # catalogues mark a failed measurement with an error of 0 or -1
             matrix[:, :n][matrix[:, n : 2 * n] <= 0] = np.nan
@@ -52,7 +60,7 @@ class Cleaning:
         read = matrix[:, : len(self.read)]
         empty = np.isnan(read).sum(axis=0)
         values, weights, _ = self.derived(matrix, weight)
-        coded, tamed = np.isnan(read).sum(axis=0) - empty, self.extremes.beyond(values).sum(axis=0)
+        coded, tamed = np.isnan(read).sum(axis=0) - empty, self.extremes.count_beyond(values)
         self.extremes.tame(values)
         ends = (end.reduce(values, axis=0, initial=np.nan) for end in (np.fmin, np.fmax))
         return Tallies(Moments.of(values, weights), next(ends), next(ends), coded, tamed)
@@ -78,6 +86,7 @@ class Preparation:
     derivation: Derivation = field(default_factory=Derivation)
     scale: str = ""
     chosen_from: int | None = None  # where only the most variable features were kept
+    logged: bool = False  # the table held the logarithms of counts
 
     @staticmethod
     def of(
@@ -98,7 +107,7 @@ class Preparation:
             mean_weight=float(moments.mass.sum() / moments.present.sum()),
             extremes=cleaning.extremes,
             coded=tallies.coded.tolist(),
-            tamed=tallies.tamed.tolist(),
+            tamed=tallies.tamed.sum(axis=1).tolist(),
             left_out={},
             derivation=cleaning.derivation,
         )
@@ -135,6 +144,11 @@ class Preparation:
 
         The matrix's features are overwritten.
         """
+        if self.logged and looks_like_counts(matrix[:, : len(self.cleaning.read)]):
+            raise DnmError(
+                "The table holds raw counts, and the model was trained on their logarithms. "
+                "Normalise it as the training table was, or train on raw counts."
+            )
         rows = self.cleaning.derived(matrix, weight)
         self.extremes.tame(rows.values, rows.errors)
         used, centre, spread = self._arrays
@@ -165,7 +179,7 @@ class Preparation:
     def for_table(self, numbers: Numbers, tallies: Tallies) -> "Preparation":
         """The same treatment, with another table's names and counts."""
         new = Preparation.of(numbers, self.cleaning, tallies, self.centre, self.spread)
-        kept = "used", "left_out", "scale", "chosen_from"
+        kept = "used", "left_out", "scale", "chosen_from", "logged"
         return replace(new, **{name: getattr(self, name) for name in kept})
 
     def match(
@@ -195,6 +209,7 @@ class Preparation:
             counted=tuple(map(finder.find, filter(finder.has, old.counted))),
             categories={finder.find(name): known for name, known in old.categories.items()},
         )
+        check_same_bands(old.features[: self.derivation.n_bands], new.features)
         if len(new.counted) < len(old.counted) / 2:
             raise DnmError(
                 f"The table has {len(new.counted):,} of the {len(old.counted):,} columns whose "

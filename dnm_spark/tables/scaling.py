@@ -17,7 +17,7 @@ class Tallies:
     low: np.ndarray
     high: np.ndarray
     coded: np.ndarray  # per value read, those that were codes for a missing one
-    tamed: np.ndarray
+    tamed: np.ndarray  # as `Extremes.count_beyond` gives them
 
     def __add__(self, other: "Tallies") -> "Tallies":
         return Tallies(

@@ -17,7 +17,6 @@ COLUMNS = dict.fromkeys(NUMBERS, True) | {"t_mag": False, "name": False}
         ({"features": "*_mag", "exclude": "sig_*,G_mag"}, ("u_mag", "g_mag")),
         ({"features": "SIG*"}, ("sig_u_mag",)),
         ({"features": "*u_mag", "errors": "sig_*"}, ("u_mag",)),
-        ({"features": "z", "label": "z"}, ("z",)),
     ],
 )
 def test_features_by_name_and_pattern(settings, features):
@@ -33,6 +32,8 @@ def test_features_by_name_and_pattern(settings, features):
         ({"features": "name"}, "'name' does not hold numbers"),
         ({"features": "g_MAG"}, "could mean any of 'g_mag', 'G_mag'"),
         ({"weight": "name"}, "'name' does not hold numbers"),
+        ({"features": "z", "label": "z"}, "'z' is the label"),
+        ({"one_hot": "name", "label": "name"}, "'name' is the label"),
         ({"exclude": "typo"}, "no column 'typo'"),
         ({"exclude": "*"}, "No numeric feature column"),
     ],
@@ -40,3 +41,19 @@ def test_features_by_name_and_pattern(settings, features):
 def test_a_bad_choice_names_the_column(settings, message):
     with pytest.raises(DnmError, match=message):
         choose(COLUMNS, TableSettings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "features"),
+    [
+        ("g r i z y", {"colours": "auto", "label": "y"}, "g r i z"),
+        ("Gmag BPmag gmag rmag imag zmag Jmag", {"colours": "auto"}, "gmag rmag imag zmag Jmag"),
+        ("gmag rmag imag Gmag", {"colours": "auto"}, "gmag rmag imag"),
+        ("Gmag rmag imag Zmag", {"colours": "auto"}, "rmag imag Zmag"),
+        ("a Label b", {}, "a b"),
+        ("a label b", {"features": "a,label"}, "a label"),
+    ],
+)
+def test_a_guess_takes_no_label_and_no_other_filter(columns, settings, features):
+    choice = choose(dict.fromkeys(columns.split(), True), TableSettings(**settings))[0]
+    assert list(choice.features) == features.split()

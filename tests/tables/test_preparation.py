@@ -1,5 +1,8 @@
 """Each step against its plain formula, on the training table and on a new one."""
 
+import tempfile
+from pathlib import Path
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -22,8 +25,9 @@ def learn(work, tmp_path, monkeypatch):
     """Also holds each preparation to two passes over the table."""
 
     def learn(data, **given):
+        scratch = Path(tempfile.mkdtemp(dir=tmp_path))
         settings, passes, plain_map = Settings().changed(given), [], Scan.map
-        table = find_source(work, data, {}, tmp_path).table(tmp_path / "copy")
+        table = find_source(work, data, {}, tmp_path).table(scratch)
         with monkeypatch.context() as patch:
             patch.setattr(Scan, "map", lambda *parts: passes.append(1) or plain_map(*parts))
             preparation = learn_preparation(table, *chosen(table, settings), settings)[1]
@@ -88,6 +92,54 @@ def test_bands_are_found_by_their_names(magnitude, error):
     assert bands.errors_of(bands.magnitudes(columns), columns) == list(map(error.format, "griz"))
     with pytest.raises(DnmError, match="several kinds of magnitude"):
         bands.magnitudes([*columns, "psfMag_g", "psfMag_r", "psfMag_i"])
+
+
+def test_a_redshift_z_and_a_pixel_y_are_no_bands(learn, rng):
+    frame = pd.DataFrame(rng.normal(21, 1, (300, 4)), columns=list("ugri"))
+    frame = frame.assign(z=rng.uniform(0, 1.5, 300), y=rng.uniform(0, 4096, 300))
+    preparation = learn(frame, colours="auto", features="i", scale="none")
+    assert preparation.features == ["u - g", "g - r", "r - i", "i"]
+    assert preparation.left_out == {"y": "not a magnitude", "z": "not a magnitude"}
+    np.testing.assert_allclose(replay(preparation, frame).values[:, 2], frame.r - frame.i, 1e-5)
+    with pytest.raises(DnmError, match="'z' does not hold magnitudes"):
+        learn(frame, colours="u,g,r,i,z")
+    with pytest.raises(DnmError, match="no column 'g'; its 'G' is another filter"):
+        replay(preparation, frame.rename(columns={"g": "G"}))
+    assert replay(preparation, frame.rename(columns=str.upper)).values.shape == (300, 4)
+
+
+@pytest.mark.parametrize(("prefix", "unit"), [("", 1), ("", 1e4), ("", 1e-29), ("flux_", 0)])
+def test_fluxes_are_not_subtracted_like_magnitudes(rng, prefix, unit):
+    fluxes = unit * rng.lognormal(0, 1, 300) * rng.uniform(0.5, 2, (3, 300)) + 20 * (unit == 0)
+    with pytest.raises(DnmError, match="seems to hold fluxes"):
+        bands.check_magnitudes({prefix + b: x for b, x in zip("gri", fluxes, strict=True)}, False)
+
+
+@pytest.mark.parametrize("centre", [-21, -10, 0, 4, 25])
+def test_magnitudes_of_any_zero_point_pass(rng, centre):
+    assert bands.check_magnitudes({b: rng.normal(centre, 2, 300) for b in "gri"}, True) == []
+
+
+def test_one_hot_values_match_in_any_formats_spelling(learn):
+    typed = pd.DataFrame({"flag": [True, False] * 3, "dose": [1, 0.5, np.nan] * 2})
+    text = pd.DataFrame({"flag": ["TRUE", "False"] * 3, "dose": ["1.0", "0.50", "NA"] * 2})
+    for trained, new in (typed, text), (text, typed):
+        preparation = learn(trained, one_hot="flag,dose", scale="none")
+        expected = [[0, 1, 0, 1], [1, 0, 1, 0], [0, 1, np.nan, np.nan]]
+        values = pd.DataFrame(replay(preparation, new).values[:3], columns=preparation.features)
+        np.testing.assert_array_equal(values.iloc[:, -4:], expected)
+
+
+def test_counts_and_their_logarithms_are_never_mixed(learn, rng):
+    counts = pd.DataFrame(rng.poisson(0.7, (200, 60))).add_prefix("gene")
+    logs = np.log1p(counts.div(counts.sum(axis=1), axis=0) * 1e4)
+    of_counts, of_logs = learn(counts, counts=True), learn(logs)
+    with pytest.raises(DnmError, match="holds logarithms, where raw counts are needed"):
+        replay(of_counts, logs)
+    with pytest.raises(DnmError, match="holds raw counts, and the model was trained on their log"):
+        replay(of_logs, counts)
+    scaled = replay(of_counts, np.expm1(logs)).values  # counts per 10,000 are still counts
+    np.testing.assert_allclose(scaled, replay(of_counts, counts).values, atol=1e-5)
 
 
 def test_asinh_and_one_hot_with_a_value_first_seen_later(learn, rng):

@@ -1,0 +1,30 @@
+"""Telling raw counts from their logarithms, so that a model of one is never given the other."""
+
+import numpy as np
+from scipy import sparse
+
+_FEWEST_GENES = 20  # a narrower table may look like either by chance
+_ROWS = 256  # enough to tell
+_LARGEST_LOGARITHM = 20  # log2 of a million
+
+
+def looks_logged(values: np.ndarray | sparse.csr_array) -> bool:
+    """Whether a (rows, genes) matrix has many zeros, and otherwise small positive fractions."""
+    found = _not_zero(values)
+    small = len(found) > 0 and found.min() > 0 and found.max() < _LARGEST_LOGARITHM
+    return bool(small and np.mean(found % 1 > 0) > 0.9)
+
+
+def looks_like_counts(values: np.ndarray) -> bool:
+    """Whether a (rows, genes) matrix has many zeros, and otherwise whole numbers, some above 1."""
+    found = _not_zero(values)
+    return bool(found.max(initial=0) > 1 and not (found % 1).any())
+
+
+def _not_zero(values: np.ndarray | sparse.csr_array) -> np.ndarray:
+    """The first rows' other values; none unless the matrix is wide and a tenth of it is zero."""
+    head = values[:_ROWS]
+    found = head.data if isinstance(head, sparse.csr_array) else head
+    found = found[(found != 0) & np.isfinite(found)]
+    is_sparse = head.shape[1] >= _FEWEST_GENES and len(found) < 0.9 * head.shape[0] * head.shape[1]
+    return found if is_sparse else found[:0]
