@@ -1,5 +1,7 @@
 """Reading files as tasks would, without Spark."""
 
+import pickle
+
 import pandas as pd
 import pyarrow as pa
 
@@ -14,6 +16,7 @@ from dnm_spark.tables.layout import MATRIX, Layout
 def read(path, pieces=3, table_bytes=200, **settings):
     """In several pieces and small tables, where the format allows."""
     files = Files.at(path, ReadSettings(**settings))
+    files = pickle.loads(pickle.dumps(files))  # as it reaches an executor
     parts = files.pieces(1)
     if files.form.splits and not files.transposes and not str(path).endswith("gz"):
         parts = [Piece(part.names, number, pieces) for part in parts for number in range(pieces)]

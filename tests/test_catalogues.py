@@ -22,8 +22,9 @@ LONG = 1237648720693755919
 
 @pytest.fixture
 def converted(tmp_path_factory):
-    def convert(path, **settings):
-        pipeline.convert(path, out := tmp_path_factory.mktemp("converted") / "out", **settings)
+    def convert(path, **reading):
+        out = tmp_path_factory.mktemp("converted") / "out"
+        pipeline.convert(path, out, reading=reading)
         return pq.read_table(out)
 
     return convert
@@ -99,3 +100,15 @@ def test_a_leading_zero_in_a_later_file_leaves_every_cell_as_written(spark, conv
     (tmp_path / "b.csv").write_text("tile,x\n" + "3,0.5\n" * 400 + "00007,0.5\n")
     for path in tmp_path, only_for_spark(spark, tmp_path):
         assert converted(path)["tile"].to_pylist() == ["1.0", "+2", *"3" * 400, "00007"]
+
+
+def test_executors_match_the_spellings_of_a_marker(converted):
+    marker = converted(CASES / "fcs_marker_spellings")["HLA-DR"]
+    assert (len(marker), marker.null_count, pc.sum(marker).as_py()) == (130, 0, 2347654)
+
+
+def test_executors_read_counts_without_a_header(converted, tmp_path):
+    for n, sample in enumerate("pq"):
+        (tmp_path / f"{sample}.counts").write_text(f"589\t{n}\n7\t5\n__no_feature\t9\n")
+    table = converted(tmp_path, transpose=True)
+    assert table.select(["sample", "589"]).to_pydict() == {"sample": ["p", "q"], "589": [0, 1]}

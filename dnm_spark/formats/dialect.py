@@ -1,7 +1,8 @@
 """How a text table is written, worked out from its first lines.
 
 DuckDB's sniffer is not used for this. It knows neither spaces between cells nor decimal commas,
-and it meets a ragged line by skipping the rows above it or by reading each line as one cell.
+takes a padded title for the header, and meets a ragged line by skipping the rows above it or by
+reading each line as one cell.
 """
 
 import csv

@@ -19,7 +19,7 @@ POINTED = r"[+-]?\d*\.\d+([eE]-?\d+|[eE]\+0\d+)?"
 # Repeats are possessive (++, *+), so that a long cell takes linear time.
 _NUMBER = re.compile(r"(?i)[+\-\u2212]?((\d++[.,]?+\d*+|[.,]\d++)([ed][+-]?\d++)?|inf(inity)?)")
 #: Numbers as a spreadsheet shows them. They make a column numeric, and are then refused by name.
-_DRESSED = re.compile(r"[-+(\u2212$€£'<>]*+\d[\d.,'\s]*+[%)$€£]?|-?\d++[.,]\d++ ?[a-zA-Zµ°]{1,5}")
+_DRESSED = re.compile(r"[-+(\u2212$€£'<>]*+\d[\d.,'\s]*+[-%)$€£]?|-?\d++[.,]\d++ ?[a-zA-Zµ°]{1,5}")
 _WHOLE, _ROUND = re.compile(rf"-?\d++|{LONG_WHOLE}"), re.compile(r"-?\d++(\.0*+)?")
 _PADDED, _LONG = re.compile(r"0\d++"), re.compile(LONG_WHOLE)
 _GROUPED_BY_COMMA = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})++")

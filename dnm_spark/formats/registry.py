@@ -28,6 +28,10 @@ class Format(NamedTuple):
     file_is_sample: bool = False
     beside: str = ""  # the pattern of the files that are read along with one of these
 
+    def __reduce__(self) -> tuple:
+        """Unpickled on an executor, it is the registry's own object, so `is` works there too."""
+        return _named, (self.name,)
+
     @property
     def reader(self) -> Reader:
         for library in self.needs:
@@ -70,6 +74,10 @@ FORMATS = [
     Format("vcf", rf"\.(vcf|bcf){PACKED}", "vcf", ("cyvcf2",), b"##file", samples_across=True),
 ]
 BY_NAME = {form.name: form for form in FORMATS} | {"tsv": CSV, "txt": CSV}
+
+
+def _named(name: str) -> Format:
+    return BY_NAME[name]
 
 
 def tables_in(form: Format, path: Path, request: Request) -> Iterator[pa.Table]:
