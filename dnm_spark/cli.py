@@ -151,6 +151,7 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
     lines = {
         "rows": "Looked up a {kind} for {rows:,} rows among {reference_rows:,} reference rows.",
         "unusable_reference_rows": "{unusable_reference_rows:,} more lack a value or features.",
+        "reference_condition": "{selected_reference_rows:,} of them meet {reference_condition}.",
         "uncovered_rows": "Of {selected_rows:,} placed and selected rows, {uncovered_rows:,} lie "
         "in {uncovered_regions:,} regions that the reference does not cover." + remedy,
     }

@@ -11,9 +11,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dnm_spark.analysis.lookup import ClassLookup
 from dnm_spark.estimator import SOM
-from dnm_spark.som.rows import Rows
-
-FOLDS = 10
 
 
 class MapFeatures(TransformerMixin, BaseEstimator):
@@ -41,14 +38,10 @@ class MapFeatures(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: ArrayLike, y: ArrayLike | None = None) -> np.ndarray:
         values, classes = self._fit(X, y)
         shares = np.zeros((len(values), len(self.classes_)))
-        # By content, so that copies of a row share a fold and cannot vouch for each other.
-        folds, bmus = Rows(values).keys(0) % FOLDS, self.som_.labels_
-        for fold in np.unique(folds) if self.shares else []:
-            own = folds == fold
-            if not own.all():
-                lookup = ClassLookup(values[~own], bmus[~own], classes[~own])
-                found = lookup.probabilities(values[own], self.som_._threads()).toarray()
-                shares[own, : found.shape[1]] = found
+        bmus = self.som_.labels_
+        for own, lookup in ClassLookup.out_of_fold(values, bmus, classes) if self.shares else []:
+            found = lookup.probabilities(values[own], self.som_._threads()).toarray()
+            shares[own, : found.shape[1]] = found
         return self._joined(values, self.som_._positions(bmus), shares)
 
     def transform(self, X: ArrayLike) -> np.ndarray:

@@ -25,6 +25,7 @@ class Encoded(NamedTuple):
     rows: Rows  # the vectors that the map sees
     unexplained: np.ndarray | None  # each one's reconstruction error
     extras: np.ndarray  # (rows, values that ride along)
+    known: np.ndarray | None = None  # behind an autoencoder, the share of features that each had
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Model:
             return Encoded(rows, None, extras)
         latent = self.network.encode(rows.values)
         unexplained = self.network.unexplained(rows.values, latent)
-        return Encoded(rows._replace(values=latent), unexplained, extras)
+        known = self.preparation.known_share(rows.values)
+        return Encoded(rows._replace(values=latent), unexplained, extras, known)
 
     def save(self, folder: Path) -> None:
         description = {

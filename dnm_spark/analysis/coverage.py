@@ -20,7 +20,7 @@ class Coverage:
     def __init__(
         self, bmus: np.ndarray, hits: np.ndarray, umatrix: np.ndarray, lattice: Lattice
     ) -> None:
-        self._bmus, self._lattice = bmus, lattice
+        self._bmus = bmus
         self._cells = equal_cells(hits, max(len(bmus) // ROWS_PER_CELL, 1), umatrix, lattice)
         self._counts = np.bincount(self._cells[bmus], minlength=self._cells.max() + 1)
         #: Per neuron
@@ -31,16 +31,17 @@ class Coverage:
         cells = self._cells[self._bmus]
         return np.bincount(self._cells, hits)[cells] / self._counts[cells]
 
-    def uncovered(self, hits: np.ndarray) -> pd.DataFrame:
-        """The neurons that hold rows but are not covered; region 0 has the most rows."""
-        parts = csgraph.connected_components(touching(self._lattice, ~self.covered))[1]
-        neurons = np.flatnonzero(~self.covered & (hits > 0))
-        sizes = np.bincount(parts[neurons], hits[neurons])
-        region = np.argsort(np.argsort(-sizes, kind="stable"))[parts[neurons]]
-        map_row, map_col = np.divmod(neurons, self._lattice.cols)
-        columns = {"region": region, "neuron": neurons, "map_row": map_row, "map_col": map_col}
-        frame = pd.DataFrame(columns | {"hits": hits[neurons]})
-        return frame.sort_values(["region", "neuron"], ignore_index=True)
+
+def uncovered_regions(hits: np.ndarray, lattice: Lattice, covered: np.ndarray) -> pd.DataFrame:
+    """The neurons with `hits` of uncovered rows, by connected region; 0 has the most rows."""
+    parts = csgraph.connected_components(touching(lattice, ~covered | (hits > 0)))[1]
+    neurons = np.flatnonzero(hits)
+    sizes = np.bincount(parts[neurons], hits[neurons])
+    region = np.argsort(np.argsort(-sizes, kind="stable"))[parts[neurons]]
+    map_row, map_col = np.divmod(neurons, lattice.cols)
+    columns = {"region": region, "neuron": neurons, "map_row": map_row, "map_col": map_col}
+    frame = pd.DataFrame(columns | {"hits": hits[neurons]})
+    return frame.sort_values(["region", "neuron"], ignore_index=True)
 
 
 def distribution(values: np.ndarray, weights: np.ndarray, classes: pa.Array | None) -> pa.Table:

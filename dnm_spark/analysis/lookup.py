@@ -6,7 +6,7 @@ neuron, and on a fine one, where most are empty, several.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,16 +14,18 @@ from scipy import sparse
 
 from dnm_spark.analysis.purity import class_counts, commonest
 from dnm_spark.errors import DnmError
+from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import Search
 
 ENOUGH_ROWS = 20
+FOLDS = 10
 _CHUNK = 1 << 16
 
 
 class _Borrowing:
     falloff: int  # of a source's weight with its distance
 
-    def __init__(self, vectors: np.ndarray, bmus: np.ndarray) -> None:
+    def __init__(self, vectors: np.ndarray, bmus: np.ndarray, _: np.ndarray) -> None:
         if not len(bmus):
             raise DnmError("The reference has no row with both a place on the map and a value.")
         _, self._groups, self._counts = np.unique(bmus, return_inverse=True, return_counts=True)
@@ -36,10 +38,28 @@ class _Borrowing:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_search": None}
 
+    @classmethod
+    def out_of_fold(
+        cls, vectors: np.ndarray, bmus: np.ndarray, answers: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Self]]:
+        """A mask of each fold of the rows, with a lookup made from the other rows."""
+        # By content, so that copies of a row share a fold and cannot vouch for each other.
+        folds = Rows(vectors).keys(0) % FOLDS
+        for own in (folds == fold for fold in np.unique(folds)):
+            if not own.all():
+                yield own, cls(vectors[~own], bmus[~own], answers[~own])
+
+    def gaps(self, vectors: np.ndarray, threads: int = 1) -> np.ndarray:
+        """Each row's distance from the nearest group of reference rows."""
+        return self._searcher(threads).nearest(vectors).distances[:, 0]
+
+    def _searcher(self, threads: int) -> Search:
+        self._search = self._search or Search(self._centres, threads=threads)
+        return self._search
+
     def _sources(self, vectors: np.ndarray, threads: int) -> Iterator[tuple[np.ndarray, ...]]:
         """Chunk by chunk, each row's neurons and their shares, both (rows, sources)."""
-        search = self._search = self._search or Search(self._centres, threads=threads)
-        count = min(ENOUGH_ROWS + 1, len(self._centres))
+        search, count = self._searcher(threads), min(ENOUGH_ROWS + 1, len(self._centres))
         for start in range(0, len(vectors), _CHUNK):
             near, distances = search.nearest(vectors[start : start + _CHUNK], count=count)
             rows = self._counts[near]
@@ -50,12 +70,12 @@ class _Borrowing:
 
 
 class ClassLookup(_Borrowing):
-    """`classes` count from 0. `vectors` (n, features) have no missing values."""
+    """`classes` count from 0. The reference's `vectors` (n, features) have no missing values."""
 
     falloff = 2
 
     def __init__(self, vectors: np.ndarray, bmus: np.ndarray, classes: np.ndarray) -> None:
-        super().__init__(vectors, bmus)
+        super().__init__(vectors, bmus, classes)
         counts = class_counts(self._groups, classes, len(self._counts))
         self._shares = sparse.csr_array(counts / self._counts[:, None])
 
@@ -79,7 +99,7 @@ class ValueLookup(_Borrowing):
     falloff = 1
 
     def __init__(self, vectors: np.ndarray, bmus: np.ndarray, values: np.ndarray) -> None:
-        super().__init__(vectors, bmus)
+        super().__init__(vectors, bmus, values)
         groups = pd.Series(values, dtype=float).groupby(self._groups)
         self._medians, self._variances = groups.median().to_numpy(), groups.var(ddof=0).to_numpy()
 

@@ -39,9 +39,11 @@ def labels_per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
     return columns
 
 
-def hits(placed: DataFrame, n_neurons: int) -> np.ndarray:
-    counts = collected(placed.dropna(subset="neuron").groupBy("neuron").count())
-    return _for_every_neuron(counts, n_neurons)["count"].fill_null(0).to_numpy()
+def covered_hits(placed: DataFrame, n_neurons: int) -> list[np.ndarray]:
+    """Each neuron's rows, and those of them that are `covered`."""
+    groups = placed.dropna(subset="neuron").groupBy("neuron")
+    counts = collected(groups.agg(F.count("*"), F.count_if("covered")))
+    return [x.fill_null(0).to_numpy() for x in _for_every_neuron(counts, n_neurons).values()]
 
 
 def majority_labels(placed: DataFrame) -> list[dict]:

@@ -25,15 +25,18 @@ def encode(selection: Selection, model: Model) -> Scan:
     fields += [("latent_error", _VECTOR)] if choice.errors else []
     fields += [("latent_weight", pa.float64())] if choice.weight else []
     fields += [("reconstruction_error", pa.float32())] if model.network else []
+    has_gaps = model.network and any(np.compress(model.preparation.used, model.preparation.missing))
+    fields += [("known_share", pa.float32())] if has_gaps else []
     schema = pa.schema(fields)
 
     def task(batches: Batches) -> Batches:
         for batch in batches:
-            rows, unexplained, _ = model.encode(numbers(batch), choice.weight)
+            rows, unexplained, _, known = model.encode(numbers(batch), choice.weight)
             columns = [*batch.select(carried).columns, as_lists(rows.values)]
             columns += [] if rows.errors is None else [as_lists(rows.errors)]
             columns += [] if rows.weights is None else [rows.weights]
             columns += [] if unexplained is None else [unexplained]
+            columns += [known] if has_gaps else []
             yield pa.record_batch(columns, names=schema.names)
 
     return selection.rows.then(task, schema)
@@ -58,9 +61,11 @@ class Latent:
 
 
 def as_encoded(model: Model, batch: pa.RecordBatch) -> Encoded:
-    has_errors = "reconstruction_error" in batch.schema.names
-    unexplained = batch["reconstruction_error"].to_numpy() if has_errors else None
-    return Encoded(as_rows(model.n_latent, batch), unexplained, np.empty((len(batch), 0)))
+    unexplained, known = (
+        batch[name].to_numpy() if name in batch.schema.names else None
+        for name in ("reconstruction_error", "known_share")
+    )
+    return Encoded(as_rows(model.n_latent, batch), unexplained, np.empty((len(batch), 0)), known)
 
 
 def as_rows(n_latent: int, batch: pa.RecordBatch) -> Rows:

@@ -29,6 +29,10 @@ def explanation(error: Exception) -> DnmError | None:
         )
     if absent := re.search(r"No module named '(dnm_spark|horovod|tensorflow|numba)", said):
         return DnmError(f"The executors' Python has no {absent[1]}; ship the environment to them.")
+    if sql := re.search(
+        r"\[(CAST_INVALID_INPUT|\w+_BY_ZERO|\w+_OVERFLOW|INVALID_ARRAY_INDEX)\] (.*?\.) ", said
+    ):
+        return DnmError(f"Spark cannot evaluate an SQL expression: {sql[2]}")
     pattern = r"\[(FAILED_READ_FILE|CANNOT_READ_FILE|CANNOT_MERGE|PARQUET_|PATH_NOT|MALFORMED).*"
     if unreadable := re.search(pattern, said):
         return DnmError(f"Cannot read the table: {unreadable[0]}")

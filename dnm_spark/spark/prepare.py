@@ -81,11 +81,15 @@ def learn_preparation(
 
     codes = [] if as_they_are else settings.missing_codes
     every_infinity = not np.isfinite(codes or []).all()
-    survey = _survey(selection, settings.seed, None if every_infinity else derivation.n_bands)
-    left_out = _left_out(selection, survey, settings, derivation)
-    names, summary = selection.numbers.names(choice.features), survey.summary
+    found = survey(selection, settings.seed, None if every_infinity else derivation.n_bands)
+    left_out = _left_out(selection, found, settings, derivation)
+    names, summary = selection.numbers.names(choice.features), found.summary
     sample = summary.distinct.values
-    extremes = learn_codes(summary, codes, derivation.n_bands)
+    known = [*KNOWN_CODES, 0] if derivation.n_bands else KNOWN_CODES  # no magnitude is 0
+    everywhere = codes is not None
+    extremes = learn_codes(
+        summary, known if codes is None else codes, everywhere, derivation.n_bands
+    )
     extremes.blank_codes(sample)
     bands = dict(zip(names[: derivation.n_bands], sample.T, strict=False))
     false_bands = check_magnitudes(bands, guessed=settings.colours == AUTO)
@@ -93,7 +97,7 @@ def learn_preparation(
     left_out |= dict.fromkeys(false_bands, "not a magnitude")
 
     kept = [name not in left_out for name in names]
-    categories = {name: spelled_once(seen) for name, seen in survey.categories.items()}
+    categories = {name: spelled_once(seen) for name, seen in found.categories.items()}
     features = tuple(name for name in choice.features if name not in left_out)
     if left_out or categories:
         selection = table.select(replace(choice, features=features, categories=categories))
@@ -115,7 +119,7 @@ def learn_preparation(
             tallies = tally(selection, cleaning)
     else:
         none = np.zeros((len(low), 1), int)
-        tallies = Tallies(survey.moments.of_some(kept), low, high, none[:, 0], none)
+        tallies = Tallies(found.moments.of_some(kept), low, high, none[:, 0], none)
     cleaning.extremes.tame(sample)
     centre, spread = centre_and_spread(scale, tallies, sample, derivation.n_indicators)
     learned = Preparation.of(selection.numbers, cleaning, tallies, centre.tolist(), spread.tolist())
@@ -125,21 +129,17 @@ def learn_preparation(
     )
 
 
-def learn_codes(summary: Summary, codes: list[float] | None, n_bands: int = 0) -> Extremes:
-    """Where the given `codes`, or else the usual ones, mean a missing value in a table."""
+def learn_codes(
+    summary: Summary, codes: list[float], everywhere: bool, n_bands: int = 0
+) -> Extremes:
+    """Where the `codes` mean a missing value in a table: `everywhere`, or where they stand out."""
     # The table's own ends show a long tail that the sample may have missed.
     ends = np.array([summary.low, summary.high])
     sample = summary.distinct.values
     seen = [end.reduce(sample, initial=np.nan) for end in (np.fmin, np.fmax)]
     ends[(ends == seen[0]) | (ends == seen[1])] = np.nan
-    known = [*KNOWN_CODES, 0] if n_bands else KNOWN_CODES  # no magnitude is 0
-    return Extremes.with_codes(
-        np.vstack([sample, ends]),
-        known if codes is None else codes,
-        everywhere=codes is not None,
-        repeats=np.append(summary.repeats, [1, 1]),
-        n_bands=n_bands,
-    )
+    repeats = np.append(summary.repeats, [1, 1])
+    return Extremes.with_codes(np.vstack([sample, ends]), codes, everywhere, repeats, n_bands)
 
 
 def _without_bands(false: list[str], derivation: Derivation, choice: Choice) -> Derivation:
@@ -203,7 +203,7 @@ def _narrowed(table: Table, selection: Selection, settings: Settings) -> Choice 
     return replace(choice, features=tuple(choice.features[i] for i in sorted(top)))
 
 
-def _survey(selection: Selection, seed: int, n_infinite: int | None) -> _Survey:
+def survey(selection: Selection, seed: int, n_infinite: int | None) -> _Survey:
     """Infinity is a missing value in the first `n_infinite` features; None stands for all."""
     choice, numbers = selection.choice, selection.numbers
     features = numbers.names(choice.features)

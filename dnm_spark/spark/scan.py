@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -23,6 +23,8 @@ from dnm_spark.spark.arrow import (
 
 T = TypeVar("T")
 Task = Callable[[Batches], Batches]
+
+PASSED = "_passed_"  # before the number of each column in `Choice.passed`
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Scan:
 
     @property
     def carried(self) -> list[pa.Field]:
-        """`id` and `label`, where the rows have them."""
-        return [self.schema.field(name) for name in ("id", "label") if name in self.schema.names]
+        """`id`, `label` and the columns that are passed along, where the rows have them."""
+        return [f for f in self.schema if f.name in ("id", "label") or f.name.startswith(PASSED)]
 
     def then(self, task: Task, schema: pa.Schema) -> "Scan":
         """The rows that `task` makes of these, within the same Python process."""
@@ -61,6 +63,21 @@ class Scan:
         new = [names.get(name, name) for name in self.schema.names]
         schema = pa.schema(zip(new, self.schema.types, strict=True))
         return self.then(lambda batches: (batch.rename_columns(new) for batch in batches), schema)
+
+    def changed(self, changes: Mapping[str, Callable[[pa.Array], pa.Array]]) -> "Scan":
+        """The rows with a function applied to each of some columns."""
+
+        def change(batch: pa.RecordBatch) -> pa.RecordBatch:
+            named = zip(batch.schema.names, batch.columns, strict=True)
+            return pa.record_batch({n: changes[n](x) if n in changes else x for n, x in named})
+
+        schema = change(pa.RecordBatch.from_pylist([], self.schema)).schema
+        return self.then(lambda batches: map(change, batches), schema) if changes else self
+
+    def collect(self) -> pa.Table:
+        """The rows on the driver, in their order and with their own types."""
+        batches = gathered(self.map(lambda batches: map(pack, batches), PACKED))
+        return pa.Table.from_batches([batch.cast(self.schema) for batch in batches], self.schema)
 
     def as_frame(self) -> DataFrame:
         schema = spark_schema(self.schema)

@@ -145,7 +145,9 @@ class _CopiedOnChoice:
         numeric = dict.fromkeys([*choice.numeric, *choice.counted])
         others = [*choice.categories, *filter(None, choice.carried.values())]
         text = tuple(name for name in dict.fromkeys(others) if name not in numeric)
-        if self._copy is None or not self._copy.layout.numeric.keys() >= {*numeric, *text}:
-            self._source.copy(folder := next(self._folders), (*numeric, *text), text)
+        typed = tuple(name for name in choice.passed if name not in text)
+        columns = tuple(dict.fromkeys([*numeric, *text, *typed]))
+        if self._copy is None or not self._copy.layout.numeric.keys() >= set(columns):
+            self._source.copy(folder := next(self._folders), columns, text, typed)
             self._copy = ParquetTable.written(self._source.spark, folder)
         return self._copy.select(choice)

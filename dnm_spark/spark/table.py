@@ -1,6 +1,6 @@
 """A table's chosen columns, in one fixed arrangement, whatever it is stored in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,9 +11,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.formats.parquet import ParquetFiles
-from dnm_spark.spark.scan import Scan
+from dnm_spark.spark.scan import PASSED, Scan
 from dnm_spark.spark.tasks import tasks_for
 from dnm_spark.tables.arrays import as_sparse
+from dnm_spark.tables.categories import without_missing_marks
 from dnm_spark.tables.columns import Choice
 from dnm_spark.tables.layout import MATRIX, Layout
 from dnm_spark.tables.numbers import Numbers
@@ -28,7 +29,7 @@ class Selection:
 
     numbers: Numbers
     values: Scan  # the columns that `numbers` reads
-    rows: Scan  # those, then `id` and, if chosen, `label`
+    rows: Scan  # those, then `id`, any `label`, and the columns that are passed along
 
     @property
     def choice(self) -> Choice:
@@ -75,9 +76,15 @@ class ParquetTable:
         numbers = Numbers.of(choice, self.layout, self.files.width)
         columns = {f"c{i}": name for i, name in enumerate(numbers.columns)}
         width = max(numbers.width, len(choice.counted), 1)
-        return Selection(
-            numbers, self.scan(columns, width), self.scan(columns | choice.carried, width)
-        )
+        passed = {f"{PASSED}{i}": name for i, name in enumerate(choice.passed)}
+        changes: dict[str, Callable] = {"label": without_missing_marks} if choice.label else {}
+        elements = self.layout.elements
+        for place, name in passed.items():
+            if name in elements:
+                passed[place] = MATRIX
+                changes[place] = partial(_element, elements[name], len(elements))
+        rows = self.scan(columns | choice.carried | passed, width).changed(changes)
+        return Selection(numbers, self.scan(columns, width), rows)
 
     def scan(
         self, columns: Mapping[str, str | None], width: int | None = None, tasks: int | None = None
@@ -106,3 +113,10 @@ class ParquetTable:
         """These columns, for Spark to aggregate; a mapping gives them new names."""
         named = columns if isinstance(columns, Mapping) else {name: name for name in columns}
         return self.scan(named).as_frame()
+
+
+def _element(place: int, width: int, matrix: pa.Array) -> pa.Array:
+    column = as_sparse(matrix, MATRIX, width)[:, [place]]
+    return pa.array(
+        (column if isinstance(column, np.ndarray) else column.toarray())[:, 0], pa.float64()
+    )

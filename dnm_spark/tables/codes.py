@@ -8,7 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import gammainc
+
+from dnm_spark.tables.arrays import as_matrix, holds_numbers, is_plain
 
 _NINES = 99, 99.9, 99.99, 99.999, 999, 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 99999, 999999
 _VAST = 9999999, 99999999, 999999999, 9.999e9, 1e20, 1e30, 3.4028235e38
@@ -60,6 +64,14 @@ def is_code(values: np.ndarray, codes: Sequence[float] | np.ndarray) -> np.ndarr
     """Which values are among the codes, compared as float32, in which many catalogues hold them."""
     with np.errstate(over="ignore"):
         return np.isin(values.astype(np.float32), np.asarray(codes, np.float32))
+
+
+def without_codes(column: pa.Array, codes: Sequence[float]) -> pa.Array:
+    """A column of numbers with null in place of the codes and of NaN; any other as it is."""
+    if not (is_plain(column.type) and holds_numbers(column.type)) or pa.types.is_null(column.type):
+        return column
+    values = as_matrix(column, "", 1)[:, 0]
+    return pc.if_else(np.isnan(values) | is_code(values, codes), None, column)
 
 
 def _resolution(values: np.ndarray) -> float:

@@ -27,6 +27,7 @@ class Choice:
     extras: tuple[str, ...] = ()  # numbers that only ride along
     counted: tuple[str, ...] = ()  # if the features are counts, those that make a row's total
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of one-hot columns
+    passed: tuple[str, ...] = ()  # columns that go along with the rows, in their own types
 
     @property
     def numeric(self) -> tuple[str, ...]:

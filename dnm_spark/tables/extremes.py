@@ -81,6 +81,12 @@ class Extremes:
         )
         return self.infinite_is_missing or bool(np.any((lowest < below) | (highest > above)))
 
+    def codes_of(self, column: int, is_band: bool = False) -> list[float]:
+        """The numbers that mean a missing value in one of the columns read."""
+        below, above = self.codes_below[column], self.codes_above[column]
+        infinite = [-np.inf, np.inf] if is_band or self.infinite_is_missing else []
+        return [code for code in self.codes if code < below or code > above] + infinite
+
     def blank_codes(self, values: np.ndarray) -> None:
         below, above = self._code_bounds
         if self.codes and (far := (values < below) | (values > above)).any():

@@ -5,10 +5,10 @@ from dnm_spark.tables.columns import Choice
 POSITION = "row_id"
 
 _OWN_COLUMNS = {
-    *("latent", "latent_error", "latent_weight", "reconstruction_error"),
+    *("latent", "latent_error", "latent_weight", "reconstruction_error", "known_share"),
     *("neuron", "map_row", "map_col", "distance", "cluster", "outlier_score", "unplaced_reason"),
     *("prediction", "probability", "uncertainty", "covered", "selected", "reference_weight"),
-    *("extras", "flagged"),
+    "flagged",
 }
 
 

@@ -158,6 +158,12 @@ class Preparation:
         names = [name for name, kept in zip(self.features, self.used, strict=True) if kept]
         return checked_rows(values, rows.weights, errors, "euclidean", names)
 
+    def known_share(self, values: np.ndarray) -> np.ndarray:
+        """The share of its features that each prepared row has; 0 if it has none of the colours."""
+        known, n_colours = ~np.isnan(values), sum(self.used[: max(self.derivation.n_bands - 1, 0)])
+        share = known.mean(axis=1, dtype=np.float32)
+        return share * known[:, :n_colours].any(axis=1) if n_colours else share
+
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Scaled rows in the table's units again."""
         used, centre, spread = self._arrays
@@ -188,6 +194,7 @@ class Preparation:
         training: bool = False,
         extras: Sequence[str] = (),
         label: str | None = None,
+        passed: Sequence[str] = (),
     ) -> Choice:
         """The same columns of another table, by name. New rows need no id, label or weight.
 
@@ -205,6 +212,7 @@ class Preparation:
             id=carried(old.id),
             label=label or carried(old.label),
             extras=tuple(extras),
+            passed=tuple(passed),
             # Tables are often stripped of the genes that no cell expresses.
             counted=tuple(map(finder.find, filter(finder.has, old.counted))),
             categories={finder.find(name): known for name, known in old.categories.items()},
