@@ -20,7 +20,8 @@ class Neighbours:
         self._shares = np.cumsum(weights, dtype=float)
         self._inlet, self._axes = inlet, None
         if min(inputs.shape) > COMPONENTS:
-            self._axes = randomized_svd(self._projected(inputs), COMPONENTS, n_iter=4)[2].T
+            level = self._projected(inputs)
+            self._axes = randomized_svd(level, COMPONENTS, n_iter=4, random_state=0)[2].T
         self._index = NearestNeighbors(algorithm="brute").fit(self._projected(inputs))
         count = min(NEAREST, len(inputs) - 1)
         self._near = self._index.kneighbors(None, count)[1] if count else np.zeros((1, 1), int)

@@ -48,6 +48,21 @@ class Ranks:
         """Every rank's `values`, one after another along the first axis."""
         return values if self.horovod is None else self.horovod.allgather(values).numpy()
 
+    @contextmanager
+    def on_request(self, action: Callable[[], Any]) -> Iterator[Callable[[], Any]]:
+        """Give rank 0 a function that makes all ranks run `action`, which needs them all.
+
+        The other ranks wait at the end of the block until rank 0 has left it.
+        """
+
+        def requested() -> Any:
+            self.sum(np.ones(1))
+            return action()
+
+        yield requested
+        while self.sum(np.zeros(1))[0]:
+            action()
+
 
 def train_rank(
     blocks: Iterable[np.ndarray],

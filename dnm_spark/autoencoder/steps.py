@@ -29,14 +29,16 @@ class Steps:
         self._velocity = tf.Variable(tf.zeros_like(self._agreed))
 
     def state(self) -> dict[str, np.ndarray]:
-        adam = {f"adam.{i}": x.numpy() for i, x in enumerate(self.optimizer.variables)}
+        """The weights and every rank's optimiser. All ranks must call this together."""
+        own = (np.asarray(variable.numpy())[None] for variable in self.optimizer.variables)
+        adam = {f"adam.{i}": self._ranks.gather(values) for i, values in enumerate(own)}
         return adam | {"weights": self.weights().numpy(), "velocity": self._velocity.numpy()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.assign(state["weights"])
         self._velocity.assign(state["velocity"])
         for i, variable in enumerate(self.optimizer.variables):
-            variable.assign(state[f"adam.{i}"])
+            variable.assign(state[f"adam.{i}"][self._ranks.rank])
 
     @tf.function(autograph=False)
     def round(self, batches: Batch) -> None:

@@ -40,7 +40,10 @@ class Training:
     def run(
         self, on_epoch: Callable[[Epoch], None], state: dict[str, np.ndarray] | None = None
     ) -> Trained:
-        """With an `Epoch.state`, training goes on from there."""
+        """Train to the end; only rank 0 calls `on_epoch`.
+
+        With an `Epoch.state`, training goes on from there, exactly as it would have.
+        """
         feed, best = self.feed, None
         stopping = Stopping(self._settings, feed.rounds * feed.steps)
         if state:
@@ -48,6 +51,8 @@ class Training:
             self.steps.restore(state)
             for loss in state["losses"].tolist():
                 stopping.record(loss)
+            for _ in range(len(stopping.losses) * feed.rounds):
+                feed.next_round()  # brings the shuffle and the noise to where they were
 
         def now() -> dict[str, np.ndarray]:
             return self.steps.state() | {
@@ -61,7 +66,10 @@ class Training:
             if loss < min(stopping.losses, default=math.inf):
                 best = self.steps.weights()
             stopping.record(loss)
-            on_epoch(Epoch(len(stopping.losses), stopping.limit, loss, stopping.finished, now))
+            with self._ranks.on_request(now) as gathered:
+                if self._ranks.rank == 0:
+                    number = len(stopping.losses)
+                    on_epoch(Epoch(number, stopping.limit, loss, stopping.finished, gathered))
         if self._settings.early_stopping:
             self.steps.assign(best)
         if self._settings.cluster_weight:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dnm_spark.autoencoder.network import Trained
@@ -31,6 +32,7 @@ MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK = 4_000_000, 1_000_000_000
 
 ATTEMPTS = 3  # Spark itself never runs a failed barrier stage again
 _BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenly
+_BATCH_VALUES = 1 << 20
 
 
 def train_autoencoder(
@@ -99,7 +101,7 @@ def train_ranks(
                 used,
                 settings,
                 task_threads(),
-                (lambda _: None) if rank else on_epoch,
+                on_epoch,
                 state,
                 task_cards(),
             )
@@ -117,9 +119,25 @@ def _blocks(
     batches: Batches,
 ) -> Batches:
     random = task_random(settings.seed)
-    for batch in batches:
+    size = min(max(_BATCH_VALUES // numbers.width, 256), 2**16)
+    for batch in _in_equal_batches(batches, size):
         batch = batch if fraction == 1 else batch.filter(random.random(len(batch)) < fraction)
         block = as_block(preparation(numbers(batch), weight), preparation.mean_weight)
         block = block.take(random.permutation(len(block)), axis=0)
         for part in np.array_split(block, _BLOCKS_PER_RANK * settings.workers):
             yield pack(part, key=int(random.integers(2**62)))
+
+
+def _in_equal_batches(batches: Batches, size: int) -> Batches:
+    """The same rows, `size` at a time, so that the shuffle does not depend on how they are stored.
+
+    A resumed run copies only the columns that it uses, which cuts the rows in other places.
+    """
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        while len(batch) >= (room := size - sum(map(len, held))):
+            yield pa.concat_batches([*held, batch[:room]])
+            held, batch = [], batch[room:]
+        held += [batch] if len(batch) else []
+    if held:
+        yield pa.concat_batches(held)
