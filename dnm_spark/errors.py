@@ -6,6 +6,10 @@ _PASSWORD = r"(?<=://)[^/\s:@]*:(?!\d+/)[^\s@]*(?=@)"
 _PARAMETER = r"(?<=[?&;])[\w-]*(?:sig|token|secret|password|credential|key)[\w-]*=[^\s&;'\"]*"
 SECRET = re.compile(f"{_PASSWORD}|{_PARAMETER}", re.IGNORECASE)
 
+FILE_TOO_LARGE = (
+    "A file grew past the size limit (`ulimit -f`, or the disk's own); earlier results are intact."
+)
+
 
 class DnmError(ValueError):
     """Bad input or a missing prerequisite; the message is one line that names the cause."""

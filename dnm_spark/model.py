@@ -20,6 +20,9 @@ from dnm_spark.tables.preparation import Preparation
 
 FORMAT = 1
 
+#: The measure that names rows. A model gets shared, so only `metrics.json` stores this one.
+NAMES_ROWS = "top_outliers"
+
 
 class Encoded(NamedTuple):
     rows: Rows  # the vectors that the map sees
@@ -91,7 +94,10 @@ class Model:
             "format": FORMAT,
             "settings": self.settings.model_dump(mode="json"),
             "preparation": TypeAdapter(Preparation).dump_python(self.preparation),
-            "records": self.records,
+            "records": {
+                stage: {name: fact for name, fact in record.items() if name != NAMES_ROWS}
+                for stage, record in self.records.items()
+            },
             "network": self.network and _save_network(self.network, folder / "network.npz"),
             "map": self.codebook is not None,
         }

@@ -20,6 +20,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.export import export
 from dnm_spark.job import Options, started
 from dnm_spark.model import Model
+from dnm_spark.outputs import COMPARISON, MAP_PARTS, REPORT_PARTS, RUN, TABLE
 from dnm_spark.progress import following
 from dnm_spark.report.page import write_report
 from dnm_spark.run import Run
@@ -30,7 +31,7 @@ from dnm_spark.spark.cards import check_cards
 from dnm_spark.spark.inputs import Input
 from dnm_spark.spark.session import session
 from dnm_spark.stages import Stages
-from dnm_spark.uses import PARQUET_PARTS, assign, lookup, statistics
+from dnm_spark.uses import assign, lookup, statistics
 
 __all__ = [
     "Design",
@@ -49,9 +50,6 @@ __all__ = [
 
 STAGES = ("prepare", "autoencoder", "encode", "map", "results")
 _WITHOUT_TABLE = ("map", "results")  # these read latent/
-
-_REPORT_PARTS = ("report.html", "figures")
-_MAP_PARTS = ("model", "assignments", "neurons.parquet", "metrics.json", *_REPORT_PARTS)
 
 
 def fit(
@@ -114,7 +112,7 @@ def convert(
     `text` names columns of a text file that are to stay text, whatever they look like.
     """
     checked = Settings().changed(reading or {}).reading
-    with started([table], out, PARQUET_PARTS, options) as job, job.reporter.stage("convert"):
+    with started([table], out, TABLE.parts, options) as job, job.reporter.stage("convert"):
         return job.source(table, checked).copy(job.work.new, text=tuple(listed(text)))
 
 
@@ -131,7 +129,7 @@ def compare(
 
     trials = design.trials(settings)
     first = trials[0][0]
-    with started([table], out, ("trials.csv", "figures"), options) as job:
+    with started([table], out, COMPARISON.parts, options) as job:
         with job.reporter.stage("prepare") as advance:
             sample, n_rows = draw_sample(job.table(table, first.reading), first, design.split)
             advance(1, 1, f"{len(sample.classes):,} of {n_rows:,} rows")
@@ -150,7 +148,7 @@ def compare(
 def report(run: str | Path) -> Path:
     """Draw a run's figures and page again, and return the page's path."""
     found = Run(run)
-    with staged(found.folder, _REPORT_PARTS, overwrite=True) as work:
+    with staged(found.folder, REPORT_PARTS, overwrite=True) as work:
         write_report(found, work.new)
     return found.folder / "report.html"
 
@@ -168,7 +166,7 @@ def _run(
     check_horovod(workers)
     if options.mlflow:
         tracking.check()
-    parts = _MAP_PARTS if names[0] in _WITHOUT_TABLE else ("latent", *_MAP_PARTS)
+    parts = MAP_PARTS if names[0] in _WITHOUT_TABLE else RUN.parts
     folder, tables = paths.located(out), [] if table is None else [table]
     with started(tables, folder, parts, options, workers, resumable=True) as job:
         check_slots(job.spark, workers)

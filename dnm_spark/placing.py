@@ -81,9 +81,11 @@ def _place_in_memory(place: Placer, data: pd.DataFrame | pa.Table | np.ndarray) 
     else:
         table = _named(np.asarray(data), model)
     layout = Layout(table.schema)
-    numbers = Numbers.of(
-        preparation.match(layout.numeric), layout, lambda name: width_of(name, table[name].chunks)
-    )
+    choice = preparation.match(layout.numeric)
+    for name in (*choice.numeric, *choice.counted, *choice.categories):
+        if len(table.schema.get_all_field_indices(name)) > 1:
+            raise DnmError(f"The table repeats the column '{name}'; drop or rename all but one.")
+    numbers = Numbers.of(choice, layout, lambda name: width_of(name, table[name].chunks))
     preparation.check_widths(numbers)
     placed = [
         pa.record_batch(place(model.encode(numbers(batch)))[0], schema=PLACE)

@@ -1,17 +1,19 @@
 """A finished run folder, opened without Spark."""
 
 import html
+import json
 import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
 from dnm_spark.errors import DnmError
-from dnm_spark.model import Model
+from dnm_spark.model import NAMES_ROWS, Model
 from dnm_spark.paths import located
 from dnm_spark.placing import InMemory
 from dnm_spark.tables.columns import find
@@ -28,9 +30,19 @@ class Run(InMemory):
         self.model = Model.load(self.folder / "model")
         if self.model.clusters is None:
             raise DnmError(f"{folder} has no map yet; run its map stage first.")
-        self.metrics, self.lattice = self.model.metrics, self.model.lattice
+        self.lattice = self.model.lattice
         preparation = self.model.preparation
         self.features: list[str] = np.compress(preparation.used, preparation.features).tolist()
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """What `metrics.json` holds; for a `model/` by itself, all but the top outliers."""
+        if not (path := self.folder / "metrics.json").exists():
+            return self.model.metrics
+        try:
+            return self.model.metrics | {NAMES_ROWS: json.loads(path.read_text())[NAMES_ROWS]}
+        except (ValueError, LookupError, TypeError) as error:
+            raise DnmError(f"{path} is damaged: {error!r}.") from None
 
     @cached_property
     def neurons(self) -> pd.DataFrame:
@@ -115,5 +127,5 @@ class Run(InMemory):
         assert self.model.codebook is not None
         vectors = self.model.codebook.reshape(self.lattice.size, -1)[neurons]
         if self.model.settings.metric == "cosine":  # such neurons have only a direction
-            vectors = vectors * self.metrics["mean_length"]
+            vectors = vectors * self.model.metrics["mean_length"]
         return self.model.network.decode(vectors) if self.model.network else vectors

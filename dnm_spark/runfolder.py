@@ -8,13 +8,13 @@ import errno
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from dnm_spark import paths
-from dnm_spark.errors import DnmError
+from dnm_spark.errors import FILE_TOO_LARGE, DnmError
 from dnm_spark.lease import lease
+from dnm_spark.outputs import OUTPUTS, RUN, Output, within
 
 MANIFEST = f"{paths.HIDDEN}files.json"
 _WORK, _RESUME = f"{paths.HIDDEN}work", f"{paths.HIDDEN}resume"
@@ -42,10 +42,11 @@ def staged(
     with ExitStack() as stack:
         if not paths.is_remote(folder):
             stack.callback(_remove_empty, [p for p in (folder, *folder.parents) if not p.exists()])
-        stack.enter_context(_naming_a_full_disk(folder))
+        stack.enter_context(naming_a_full_disk(folder))
         try:
             if folder.is_file():
                 raise DnmError(f"{folder} is a file, and the output must be a folder.")
+            check_apart(folder)
             still_ours = stack.enter_context(lease(folder))
         except DnmError:
             raise
@@ -70,10 +71,15 @@ def staged(
 
 
 @contextmanager
-def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    """Turn a full disk, a quota or a limit on a file's size into one line."""
     try:
         yield
     except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise DnmError(FILE_TOO_LARGE) from None
+        if " requested and " in str(error) and error.errno is None:  # NumPy hides the cause
+            raise DnmError(f"{folder} met a full disk or a size limit (`ulimit -f`).") from None
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise DnmError(f"The disk of {folder} is full; earlier results are intact.") from None
@@ -94,16 +100,37 @@ def _safe(names: list[str]) -> set[str]:
     return {name for name in names if name[:1] != "/" and ".." not in name.split("/")}
 
 
-def _within(name: str, parts: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name.split("/")[0], part) for part in parts)
+def check_apart(path: Path) -> None:
+    """Refuse to write at `path` if it belongs to a result around it, as RUN/latent does."""
+    inner = paths.absolute(path)
+    for folder in inner.parents:
+        kinds = [kind for kind in OUTPUTS if within(inner.name, kind.parts)]
+        with suppress(OSError):  # a folder above may be closed to the user
+            if kinds and (held := _held(folder)) in kinds:
+                raise DnmError(
+                    f"{path} is part of {folder}, which holds {held.name}; choose another --out."
+                )
+        inner = folder
+
+
+def _held(folder: Path) -> Output | None:
+    """The kind of result in `folder`. A run counts without its manifest, and while unfinished."""
+    if (folder / RUN.mark).exists() or paths.files_in(folder / _RESUME / "checkpoints"):
+        return RUN
+    written = _written(folder)
+    return next((k for k in OUTPUTS if k.mark in written and (folder / k.mark).exists()), None)
 
 
 def _check(folder: Path, parts: tuple[str, ...], overwrite: bool) -> None:
+    if (held := _held(folder)) and not {*parts} <= {*held.parts}:
+        raise DnmError(
+            f"{folder} holds {held.name}, which this command does not replace; change --out."
+        )
     ours = {name.split("/")[0] for name in _written(folder)}
     present = [
         path.name
         for path in sorted(folder.iterdir())
-        if _within(path.name, parts) and not path.name.startswith(paths.HIDDEN)
+        if within(path.name, parts) and not path.name.startswith(paths.HIDDEN)
         if path.is_file() or any(path.iterdir())
     ]
     if foreign := [name for name in present if name not in ours]:
@@ -118,7 +145,7 @@ def _commit(top: Path, folder: Path, parts: tuple[str, ...]) -> None:
     """From here on the new results count: if this job dies, the next one moves them into place."""
     written = _written(folder)
     fresh = {n for n in paths.files_in(top / "new") if paths.HIDDEN not in PurePosixPath(n).name}
-    stale = {name for name in written if _within(name, parts)}
+    stale = {name for name in written if within(name, parts)}
     paths.write(top / MANIFEST, json.dumps(sorted((written - stale) | fresh)))
     paths.write(top / _JOURNAL, json.dumps({"fresh": sorted(fresh), "stale": sorted(stale)}))
 

@@ -15,6 +15,7 @@ from dnm_spark.job import Job
 from dnm_spark.model import Model
 from dnm_spark.progress import following
 from dnm_spark.records import autoencoder_record, prepare_record
+from dnm_spark.row_order import note_order
 from dnm_spark.settings import Settings
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.training import Reached, train
@@ -26,7 +27,6 @@ from dnm_spark.spark.sources import Source
 from dnm_spark.spark.table import Selection, Table, select_like
 from dnm_spark.spark.train_autoencoder import train_autoencoder
 from dnm_spark.spark.writing import write
-from dnm_spark.tables.joining import note_order
 from dnm_spark.tables.names import carried_names
 
 

@@ -16,6 +16,8 @@ from dnm_spark.errors import DnmError
 from dnm_spark.formats.parts import write_file
 from dnm_spark.job import Job, Options, started
 from dnm_spark.model import Encoded, Model
+from dnm_spark.outputs import LOOKUP, TABLE, UNORDERED
+from dnm_spark.row_order import note_order
 from dnm_spark.run import Run
 from dnm_spark.settings import listed
 from dnm_spark.som.search import Matches
@@ -35,11 +37,7 @@ from dnm_spark.tables.arrays import as_lists
 from dnm_spark.tables.codes import is_code
 from dnm_spark.tables.columns import Choice, find, matching
 from dnm_spark.tables.condition import Condition
-from dnm_spark.tables.joining import UNORDERED, note_order
 from dnm_spark.tables.names import carried_names
-
-PARQUET_PARTS = ("part-*", ".part-*", "_SUCCESS", "._SUCCESS.crc", "*.parquet", UNORDERED)
-_LOOKUP_PARTS = ("rows", "reference.parquet", "uncovered.parquet", "distribution.parquet")
 
 Reading = Mapping[str, Any] | None
 
@@ -53,13 +51,13 @@ def assign(
 ) -> dict[str, int]:
     """Place the rows of `table` on a run's map, write them to `out`, and return their counts."""
     model = Run(run).model
-    with started([table], out, PARQUET_PARTS, options) as job, job.reporter.stage("assign"):
+    with started([table], out, TABLE.parts, options) as job, job.reporter.stage("assign"):
         source = job.source(table, reading or {}, model)
         selection = select_like(source.table(job.scratch()), model.preparation)
         unplaced = More({"flagged": pa.bool_()}, lambda *parts: [parts[-1].neurons[:, 0] < 0])
         placed = place(Placeable.of(selection), model, unplaced)
         written = write(placed.renamed(carried_names(selection.choice)), job.work.new, "flagged")
-        note_order(job.work.new, source.ordered, selection.choice)
+        note_order(job.work.new, source.ordered, selection.choice, model)
     old, new = model.preparation.choice, selection.choice
     if old.id and not new.id:
         job.reporter.say(f"The table has no '{old.id}', so rows are numbered by row_id.")
@@ -82,7 +80,7 @@ def statistics(
     if by not in ("neuron", "cluster"):
         raise DnmError(f"by must be neuron or cluster, not {by!r}.")
     model = Run(run).model
-    with started([table], out, PARQUET_PARTS, options) as job, job.reporter.stage("statistics"):
+    with started([table], out, TABLE.parts, options) as job, job.reporter.stage("statistics"):
         source = job.table(table, reading or {}, model)
         numeric = source.layout.numeric
         extras, per = matching(listed(columns), numeric), per and find(per, numeric)
@@ -127,7 +125,7 @@ def lookup(
     found, inputs = Run(run), [reference] if table is None else [reference, table]
     model, neurons = found.model, found.neurons
     condition = Condition(where) if where else None
-    with started(inputs, out, _LOOKUP_PARTS, options) as job, job.reporter.stage("lookup"):
+    with started(inputs, out, LOOKUP.parts, options) as job, job.reporter.stage("lookup"):
         new = job.work.new
         survey = (
             _own_rows(job, found)
@@ -148,7 +146,7 @@ def lookup(
         n_rows = write(
             with_selected(rows, condition, survey.passed) if condition else rows, new / "rows"
         ).rows
-        note_order(new / "rows", survey.ordered, survey.choice)
+        note_order(new / "rows", survey.ordered, survey.choice, model)
 
         written = ParquetTable.written(job.spark, new / "rows")
         placed = written.frame(

@@ -1,5 +1,8 @@
 """From a researcher's file to a map, and back into a file of that kind."""
 
+import itertools
+import shutil
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -9,7 +12,7 @@ from astropy.table import Table
 from scipy import sparse
 
 from dnm_spark import Run, pipeline
-from dnm_spark.errors import DnmError
+from dnm_spark.errors import DnmError, DnmWarning
 from tests.reading import only_for_spark
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -83,8 +86,88 @@ def test_a_column_called_row_id_is_not_taken_for_the_position(rng, tmp_path):
     pipeline.export(tmp_path / "run", tmp_path / "out.csv", path)
     expected = Run(tmp_path / "run").assign(table).neuron
     np.testing.assert_array_equal(pd.read_csv(tmp_path / "out.csv").neuron, expected)
+    shutil.copytree(tmp_path / "run" / "assignments", tmp_path / "alone")
     with pytest.raises(DnmError, match="could be the table's column, or a row's position"):
-        pipeline.export(tmp_path / "run" / "assignments", tmp_path / "other.csv", path)
+        pipeline.export(tmp_path / "alone", tmp_path / "other.csv", path)
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": "field"}])
+def test_a_join_by_position_takes_only_the_same_rows_in_the_same_order(rng, tmp_path, ids):
+    table = pd.DataFrame({"field": ["a"] * 60, "x": rng.random(60), "y": rng.random(60)})
+    table.loc[3, ["x", "y"]] = np.nan
+    table.to_parquet(path := tmp_path / "in.parquet")
+    table.assign(more=1).to_csv(tmp_path / "same.csv", index=False)
+    table.iloc[[*range(58), 59, 58]].to_parquet(tmp_path / "swapped.parquet", index=False)
+    table.drop(columns="y").to_parquet(tmp_path / "narrow.parquet")
+    pipeline.fit(path, run := tmp_path / "run", PLAIN | ids)
+    pipeline.assign(run, path, tmp_path / "assign")
+    pipeline.lookup(run, path, "x", tmp_path / "lookup")
+    expected, out = Run(run).assign(table).neuron.fillna(-1), tmp_path / "out.parquet"
+    for name in "run", "run/assignments", "assign", "lookup":
+        with pytest.raises(DnmError, match="Row 59 of the table is not the row that was mapped"):
+            pipeline.export(tmp_path / name, out, tmp_path / "swapped.parquet")
+        with pytest.raises(DnmError, match=r"must be the one that was mapped.*no column 'y'"):
+            pipeline.export(tmp_path / name, out, tmp_path / "narrow.parquet")
+        pipeline.export(tmp_path / name, out, tmp_path / "same.csv")
+        np.testing.assert_array_equal(pd.read_parquet(out).neuron.fillna(-1), expected)
+        out.unlink()
+    assert len(pd.read_parquet(tmp_path / "assign")) == 60
+    assert pipeline.convert(tmp_path / "assign", tmp_path / "again") == 60
+
+    shutil.rmtree(tmp_path / "assign" / "_model")  # as format 1 wrote it
+    with pytest.warns(DnmWarning, match="joined by position unchecked"):
+        assert pipeline.export(tmp_path / "assign", out, path) == 60
+
+
+def test_a_late_leading_zero_is_exported_as_written_and_mapped_as_a_number(tmp_path):
+    cells = ["5", "1.0", "NA"] * 400 + ["00007"]
+    (tmp_path / "in").mkdir()
+    for name, rows in ("a.csv", range(600)), ("b.csv", range(600, len(cells))):
+        lines = (f"{n % 17},{cells[n]},{'ab'[n % 2]}\n" for n in rows)
+        (tmp_path / "in" / name).write_text("x,tile,kind\n" + "".join(lines))
+    settings = PLAIN | {"features": ["x", "tile"], "one_hot": ["kind"]}
+    pipeline.fit(tmp_path / "in", tmp_path / "run", settings)
+    pipeline.export(tmp_path / "run", tmp_path / "out.parquet", tmp_path / "in")
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    assert found.tile.tolist() == cells
+    np.testing.assert_array_equal(
+        found.neuron, pd.read_parquet(tmp_path / "run" / "assignments").neuron
+    )
+
+
+def test_rows_with_a_unique_id_get_no_copy_of_the_model(survey, tmp_path):
+    pipeline.assign(survey[0] / "run", survey[0] / "in.fits", tmp_path)
+    assert [path.name for path in tmp_path.glob("_*")] == ["_SUCCESS"]
+
+
+def test_a_readers_warning_reaches_the_user_of_export(survey, tmp_path):
+    folder, rows = survey
+    (tmp_path / "in").mkdir()
+    rows[:9].assign(Gmag=1.5).to_parquet(tmp_path / "in" / "a.parquet", index=False)
+    rows[9:].assign(gmag=2.5).to_parquet(tmp_path / "in" / "b.parquet", index=False)
+    with pytest.warns(DnmWarning, match="may be two bands"):
+        pipeline.export(folder / "run", tmp_path / "out.csv", tmp_path / "in")
+
+
+def test_no_other_command_writes_over_a_run(survey, tmp_path):
+    run, table = shutil.copytree(survey[0] / "run", tmp_path / "run"), survey[0] / "in.fits"
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    options = pipeline.Options(overwrite=True)
+    commands = [
+        lambda out: pipeline.assign(run, table, out, options),
+        lambda out: pipeline.statistics(run, table, out, options=options),
+        lambda out: pipeline.convert(table, out, options=options),
+        lambda out: pipeline.lookup(run, table, "class", out, options=options),
+        lambda out: pipeline.compare(table, out, {"label": "class"}, options=options),
+    ]
+    for command, out in itertools.product(commands, [run, run / "latent", run / "assignments"]):
+        with pytest.raises(DnmError, match="holds a run"):
+            command(out)
+    for name in "neurons.parquet", "assignments/all.parquet":
+        with pytest.raises(DnmError, match="holds a run"):
+            pipeline.export(run, run / name, overwrite=True)
+    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+    assert pipeline.export(run, run / "all.parquet") == 1200
 
 
 def test_ids_that_a_spreadsheet_rounded_join_their_own_file(tmp_path):
@@ -129,6 +212,9 @@ def test_sparse_counts_from_anndata_and_back(rng, tmp_path):
     assert copy.obs.dnm_cluster.tolist() == placed.cluster.astype(str).tolist()
     np.testing.assert_array_equal(copy.obsm["X_dnm"], placed[["map_col", "map_row"]])
     assert copy.obsm["X_dnm_latent"].shape == (300, 60)
+    data[::-1].copy().write_h5ad(tmp_path / "sorted.h5ad")
+    with pytest.raises(DnmError, match="Row 1 of the table is not the row that was mapped"):
+        pipeline.export(tmp_path / "run", tmp_path / "other.h5ad", tmp_path / "sorted.h5ad")
 
     # Genes are matched by name, and converting keeps them sparse and named.
     data[:, ::-1].copy().write_h5ad(tmp_path / "reversed.h5ad")

@@ -14,11 +14,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow as pa
 import pytest
+from scipy import io, sparse
 
 from dnm_spark import SOM, Run, pipeline
-from dnm_spark.errors import DnmError
+from dnm_spark.errors import DnmError, DnmWarning
+from dnm_spark.ml import SelfOrganizingMap
 from dnm_spark.pipeline import Options
+from dnm_spark.spark import train_autoencoder
 from dnm_spark.spark.barrier import store
 from dnm_spark.stages import Stages
 from tests.conftest import FORMAT_1
@@ -89,6 +93,53 @@ def test_old_stages_are_never_mixed_with_a_changed_job(spark, blobs, tmp_path, c
     )
 
 
+def test_a_resume_notices_changed_barcodes_beside_a_matrix(spark, rng, tmp_path):
+    io.mmwrite(matrix := tmp_path / "matrix.mtx", sparse.coo_array(rng.poisson(2, (8, 30))))
+    (tmp_path / "genes.tsv").write_text("".join(f"E{i}\tg{i}\n" for i in range(8)))
+    (tmp_path / "barcodes.tsv").write_text("".join(f"old{i}\n" for i in range(30)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Stages, "results", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            pipeline.fit(matrix, tmp_path / "run", PLAIN | {"id": "barcode"})
+    with pytest.raises(DnmError, match="holds a run"):
+        pipeline.convert(matrix, tmp_path / "run")
+    (tmp_path / "barcodes.tsv").write_text("".join(f"new{i}\n" for i in range(30)))
+    pipeline.fit(matrix, tmp_path / "run", PLAIN | {"id": "barcode"})
+    found = pd.read_parquet(tmp_path / "run" / "assignments").barcode
+    assert found.tolist() == [f"new{i}" for i in range(30)]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_run_resumed_inside_the_autoencoder_ends_with_the_same_map(
+    spark, rng, tmp_path, capfd, workers
+):
+    table = pd.DataFrame(rng.random((1500, 60))).add_prefix("x").assign(constant=1)
+    table.to_csv(path := tmp_path / "in.csv", index=False)
+    settings = {"map": "6x5", "workers": workers, "max_epochs": 8, "latent": 3}
+    settings |= {"autoencoder": "denoising", "neighbour_weight": 0.1}
+    whole = pipeline.fit(path, tmp_path / "whole", settings)
+
+    def stopping_watch(_, saved):
+        def on_epoch(epoch):
+            if epoch.number == 3:
+                saved.save(epoch.state)
+                raise DnmError("Stopped.")
+
+        return on_epoch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(train_autoencoder, "_Watch", stopping_watch)
+        patch.setattr(train_autoencoder, "ATTEMPTS", 1)
+        with pytest.raises(DnmError, match=r"Stopped|ranks failed"):
+            pipeline.fit(path, tmp_path / "run", settings)
+    capfd.readouterr()
+    resumed = pipeline.fit(path, tmp_path / "run", settings)
+    assert "Resuming the autoencoder after epoch 3" in capfd.readouterr().err
+    assert resumed["validation_losses"] == whole["validation_losses"]
+    codebooks = (Run(tmp_path / name).model.codebook for name in ("run", "whole"))
+    np.testing.assert_array_equal(*codebooks)
+
+
 def test_training_goes_on_from_its_checkpoint_when_a_rank_is_killed(spark, rng, tmp_path, capfd):
     pd.DataFrame(rng.random((30_000, 3)), columns=list("abc")).to_parquet(tmp_path / "in.parquet")
     addresses = []
@@ -149,6 +200,26 @@ def test_a_full_disk_leaves_the_earlier_result(rng, tmp_path):
     assert "is full; earlier results are intact" in result.stderr.splitlines()[-1]
 
 
+def test_a_limit_on_the_size_of_files_gives_one_line(rng, tmp_path):
+    pd.DataFrame(rng.random((200_000, 3)), columns=list("abc")).to_parquet(tmp_path / "in.parquet")
+    script = f"ulimit -f 2000; {' '.join(DNM)} convert in.parquet --out out --quiet"
+    result = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-1].startswith("dnm: A file grew past the size limit")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.fits"])
+def test_an_export_that_meets_a_size_limit_gives_one_line(rng, tmp_path, name):
+    (tmp_path / "rows").mkdir()
+    pd.DataFrame({"x": rng.random(50_000)}).to_parquet(tmp_path / "rows" / "part-0.parquet")
+    script = f"ulimit -f 100; {' '.join(DNM)} export rows --out {name}"
+    result = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert "size limit" in line
+    assert [path.name for path in tmp_path.iterdir()] == ["rows"]
+
+
 @pytest.mark.parametrize(
     "uri", ["s3a://key:hunter2@bucket/t.csv", "abfs://c/t.csv?sv=1&sig=hunter2"]
 )
@@ -157,6 +228,13 @@ def test_a_credential_in_a_uri_is_refused_and_not_repeated(tmp_path, uri):
         with pytest.raises(DnmError, match="holds a credential") as raised:
             pipeline.fit(table, out)
         assert "hunter2" not in str(raised.value)
+
+
+def test_a_repeated_column_of_an_arrow_table_is_named():
+    run, table = Run(FORMAT_1), pa.table(pd.read_csv(FORMAT_1.with_name("format1_table.csv")))
+    name = run.inputs[0]
+    with pytest.raises(DnmError, match=f"repeats the column '{name}'"):
+        run.assign(table.append_column(name, table[name]))
 
 
 def test_a_run_of_format_1_opens_whole(spark, tmp_path):
@@ -168,15 +246,21 @@ def test_a_run_of_format_1_opens_whole(spark, tmp_path):
         pd.read_parquet(tmp_path / "new")[list(stored)], stored, rtol=1e-3
     )
     shutil.copytree(FORMAT_1, tmp_path / "run")
+    with pytest.raises(DnmError, match="holds a run"):
+        pipeline.assign(FORMAT_1, table, tmp_path / "run", Options(overwrite=True))
     assert "codes taken as missing" in pipeline.report(tmp_path / "run").read_text()
     assert pipeline.lookup(FORMAT_1, table, "kind", tmp_path / "kinds")["rows"] == 90
 
 
-def test_mlflow_gets_settings_curve_and_model_and_no_secret(spark, blobs, tmp_path, monkeypatch):
+@pytest.fixture
+def mlflow(tmp_path, monkeypatch):
     for name in "MLFLOW_DISABLE_TELEMETRY", "MLFLOW_ALLOW_FILE_STORE":
         monkeypatch.setenv(name, "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
-    mlflow = pytest.importorskip("mlflow")
+    return pytest.importorskip("mlflow")
+
+
+def test_mlflow_gets_settings_curve_and_model_and_no_secret(spark, blobs, tmp_path, mlflow):
     spark.conf.set("fs.s3a.secret.key", "hunter2")
     settings = {"map": "6x5", "max_epochs": 4}
     metrics = pipeline.fit(blobs, tmp_path / "run", settings, Options(mlflow=True))
@@ -188,6 +272,31 @@ def test_mlflow_gets_settings_curve_and_model_and_no_secret(spark, blobs, tmp_pa
     copy = Run(Path(client.download_artifacts(logged.info.run_id, "")))
     np.testing.assert_array_equal(copy.model.codebook, Run(tmp_path / "run").model.codebook)
     assert not any(b"hunter2" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
+
+
+def test_a_second_fit_gets_a_nested_run_and_a_failure_keeps_the_model(
+    spark, blobs, tmp_path, mlflow
+):
+    estimator = SelfOrganizingMap(featuresCols=["mag i"], mapShape=(4, 3), mlflow=True)
+    frame, client = spark.createDataFrame(blobs[["mag i"]]), mlflow.MlflowClient()
+    with mlflow.start_run() as outer:
+        pipeline.fit(blobs, tmp_path / "run", PLAIN | {"id": "object id"}, Options(mlflow=True))
+        estimator.fit(frame)
+        assert mlflow.active_run().info.run_id == outer.info.run_id
+    runs = client.search_runs(outer.info.experiment_id)
+    parents = {run.data.params["map"]: run.data.tags.get("mlflow.parentRunId") for run in runs}
+    assert parents == {"[6, 5]": None, "[4, 3]": outer.info.run_id}
+    copy = client.download_artifacts(outer.info.run_id, "model/model.json")
+    assert str(2**62)[:12] not in Path(copy).read_text()
+
+    with mlflow.start_run() as gone:
+        client.delete_run(gone.info.run_id)
+        with pytest.warns(DnmWarning, match="trained, but not logged to MLflow"):
+            assert estimator.fit(frame).codebook.shape == (4, 3, 1)
+        with pytest.warns(DnmWarning, match="trained, but not logged to MLflow"):
+            metrics = pipeline.fit(blobs, tmp_path / "other", PLAIN, Options(mlflow=True))
+        client.restore_run(gone.info.run_id)
+    assert metrics["map"] == Run(tmp_path / "other").metrics["map"] == [6, 5]
 
 
 def test_a_connect_server_that_is_not_there_is_named_without_its_token(blobs, tmp_path):

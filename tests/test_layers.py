@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "dnm_spark"
-WITHOUT_SPARK = """errors quiet timer paths lease runfolder progress horovod_build som analysis
-    estimator settings flags tables formats autoencoder model checkpoints records placing run
-    map_features comparison report export tracking demo"""
+WITHOUT_SPARK = """errors quiet timer paths lease outputs runfolder progress horovod_build som
+    analysis estimator settings flags tables formats autoencoder model checkpoints records placing
+    run row_order map_features comparison report export tracking demo"""
 WITH_SPARK = "spark ml job stages uses pipeline cli __main__ __init__"
 LAYERS = (WITHOUT_SPARK + " " + WITH_SPARK).split()
 

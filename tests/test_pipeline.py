@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dnm_spark import SOM, pipeline
+from dnm_spark import SOM, Run, pipeline
 from dnm_spark.errors import DnmError
 from dnm_spark.model import Model
 from dnm_spark.pipeline import Options
@@ -44,6 +44,20 @@ def test_the_run_folder(run, blobs):
     placed = table(run / "assignments")
     assert list(placed) == ["object id", "class", *PLACE]
     pd.testing.assert_frame_equal(placed[["object id", "class"]], blobs[["object id", "class"]])
+
+
+def test_the_model_holds_no_row_id_and_the_rest_of_the_run_names_the_outliers(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    worst = str(table(run / "assignments").nlargest(1, "outlier_score")["object id"].item())
+    for again in (
+        pipeline.report,
+        lambda out: pipeline.run_stage("results", None, out, {}, Options(overwrite=True)),
+    ):
+        again(copy)
+        assert Run(copy).metrics == json.loads((copy / "metrics.json").read_text())
+        assert Run(copy).metrics["top_outliers"][0]["id"] == worst
+        assert f"<td>{worst}" in (copy / "report.html").read_text()
+        assert worst[:12] not in (copy / "model" / "model.json").read_text()  # all ids start so
 
 
 def test_assignments_and_metrics_equal_a_plain_computation(run):

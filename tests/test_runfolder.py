@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import time
@@ -7,6 +8,7 @@ import pytest
 
 from dnm_spark import paths
 from dnm_spark.errors import DnmError
+from dnm_spark.outputs import LOOKUP, OUTPUTS, RUN, TABLE
 from dnm_spark.runfolder import MANIFEST, staged
 
 PARTS = ("figures", "metrics.json")
@@ -92,3 +94,30 @@ def test_publishing_that_was_cut_short_looks_unfinished_and_is_completed(tmp_pat
     with pytest.raises(DnmError, match="already holds results"):
         publish(tmp_path, {})
     assert contents(tmp_path) == new
+
+
+def holding(folder, kind):
+    with staged(folder, kind.parts, overwrite=True) as work:
+        write(work.new, {kind.mark: kind.name})
+
+
+@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(OUTPUTS, 2)))
+def test_one_kind_of_result_never_replaces_another(tmp_path, old, new):
+    holding(tmp_path, old)
+    with pytest.raises(DnmError, match=f"holds {old.name}, which this command does not replace"):
+        holding(tmp_path, new)
+    holding(tmp_path, old)
+    assert contents(tmp_path) == {old.mark: old.name}
+
+
+@pytest.mark.parametrize(
+    ("kind", "part"), [(RUN, "latent"), (RUN, "assignments/more"), (RUN, "model"), (LOOKUP, "rows")]
+)
+def test_a_part_of_a_result_is_no_output_but_a_folder_beside_it_is(tmp_path, kind, part):
+    holding(tmp_path / "old", kind)
+    (tmp_path / "link").symlink_to(tmp_path / "old")
+    for top in "old", "link":
+        with pytest.raises(DnmError, match=f"is part of .*old, which holds {kind.name}"):
+            holding(tmp_path / top / part, TABLE)
+    holding(tmp_path / "old" / "mine", TABLE)
+    assert contents(tmp_path / "old").keys() == {kind.mark, f"mine/{TABLE.mark}"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -121,8 +121,9 @@ class Files:
             tables = (self._finished(table, name, request) for table in own)
         return (from_file(table, name) for table in tables) if len(self.sizes) > 1 else tables
 
-    def every_table(self, text: tuple[str, ...] = ()) -> Iterator[pa.Table]:
-        request = Request(self.settings, text=text)
+    def every_table(self, **wanted: Any) -> Iterator[pa.Table]:
+        """All the rows, read in this process. `wanted` are fields of a `Request`."""
+        request = Request(self.settings, **wanted)
         return chain.from_iterable(self.read(piece, request) for piece in self.pieces(1))
 
     @property

@@ -5,7 +5,7 @@ import re
 from py4j.protocol import Py4JError, Py4JNetworkError
 from pyspark.errors import PySparkException
 
-from dnm_spark.errors import DnmError
+from dnm_spark.errors import FILE_TOO_LARGE, DnmError
 
 SPARK_ERRORS = PySparkException, Py4JError
 
@@ -23,6 +23,8 @@ def explanation(error: Exception) -> DnmError | None:
         return DnmError(
             "The disk of the output, or an executor's, is full; earlier results are intact."
         )
+    if "File too large" in said:
+        return DnmError(FILE_TOO_LARGE)
     if "OutOfMemoryError" in said:
         return DnmError(
             "Spark ran out of heap; raise spark.executor.memory or spark.driver.memory."

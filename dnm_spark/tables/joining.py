@@ -1,30 +1,26 @@
 """Results beside the rows that they are about."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dnm_spark import paths
 from dnm_spark.errors import DnmError
-from dnm_spark.tables.columns import Choice, Finder
+from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.names import POSITION
 
-#: A file among results whose row_id counted the rows of a table that has no lasting order.
-UNORDERED = "_UNORDERED"
 
-
-def note_order(folder: Path, ordered: bool, choice: Choice) -> None:
-    """Mark the results in `folder` if nothing ties them to their table's rows."""
-    if not (ordered or choice.id):
-        paths.write(folder / UNORDERED, b"")
-
-
-def in_order_of(table: pa.Table, results: pa.Table, by_position: bool | None) -> pa.Table:
+def in_order_of(
+    table: pa.Table,
+    results: pa.Table,
+    by_position: bool | None,
+    check_order: Callable[[pa.Table], None],
+) -> pa.Table:
     """A row of `results` for each of `table`, or nulls. The first column of `results` is the id.
 
     `by_position` tells whether that id is a row's position; None where that is not known.
+    `check_order` is given the joined results where only the rows' order ties them to the table.
     """
     name, ids, finder = results.column_names[0], results[0], Finder(table.column_names)
     own = next(filter(finder.has, (name, name.removeprefix("input_"))), name)
@@ -43,14 +39,17 @@ def in_order_of(table: pa.Table, results: pa.Table, by_position: bool | None) ->
     keys = pa.chunked_array([positions]) if by_position else table[finder.find(own)]
     if keys.type != ids.type:
         keys, ids = keys.cast(pa.string()), ids.cast(pa.string())
-    if keys.equals(ids):  # which holds for ids that repeat, too
-        return results
-    if len(ids.unique()) < len(ids):
+    repeats = len(ids.unique()) < len(ids)
+    if repeats and not keys.equals(ids):
         raise DnmError(f"'{name}' repeats, and the table's rows are not the results' in order.")
-    order = pc.index_in(keys, ids.combine_chunks())
-    if lost := len(ids) - len(order.drop_null().unique()):
-        raise DnmError(f"{lost:,} of the results' '{name}' values are not in the table.")
-    return results.take(order)
+    if not keys.equals(ids):
+        order = pc.index_in(keys, ids.combine_chunks())
+        if lost := len(ids) - len(order.drop_null().unique()):
+            raise DnmError(f"{lost:,} of the results' '{name}' values are not in the table.")
+        results = results.take(order)
+    if by_position or repeats:
+        check_order(results)
+    return results
 
 
 def findings(results: pa.Table) -> dict[str, pa.ChunkedArray]:
