@@ -26,7 +26,7 @@ class _Estimator(TableParams, Estimator, DefaultParamsReadable, MLWritable):
         if self.isSet("featuresCol") and given.get("features"):
             raise DnmError("Set featuresCol or featuresCols, not both.")
         named = given.get("features") or given.get("colours")
-        is_assembled = not named and (self.isSet("featuresCol") or vector in dataset.columns)
+        is_assembled = self.isSet("featuresCol") or (not named and vector in dataset.columns)
         given |= {"features": [vector]} if is_assembled else {}
         settings = Settings().changed(self._defaults(is_assembled) | given)
         if self.getOrDefault("mlflow"):
@@ -35,7 +35,8 @@ class _Estimator(TableParams, Estimator, DefaultParamsReadable, MLWritable):
         model = trained(dataset, settings, device)
         if self.getOrDefault("mlflow"):
             tracking.log(model)
-        return self._copyValues(self._model_class(model))
+        # As in MLlib, the model shares this uid, so the estimator's param maps apply to it.
+        return self._copyValues(self._model_class(model)._resetUid(self.uid))
 
     def _defaults(self, is_assembled: bool) -> dict[str, Any]:
         return {}

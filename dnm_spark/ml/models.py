@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from dnm_spark.errors import DnmError
+from dnm_spark.ml.inputs import stand_ins
 from dnm_spark.ml.params import AutoencoderParams, LatentOutput, MapParams, TableParams
 from dnm_spark.ml.storage import Reader, Writer
 from dnm_spark.model import Model
@@ -42,11 +43,14 @@ class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
         if taken := [name for name in names.values() if name.casefold() in present]:
             param = "outputCol" if taken[0] == latent else "outputPrefix"
             raise DnmError(f"The DataFrame already has a column '{taken[0]}'; set {param}.")
+        if len({name.casefold() for name in names.values()}) < len(names):
+            raise DnmError(f"outputCol '{latent}' is also a column of a row's place; change it.")
         whole = f"_{self.uid}"
         added = {new: F.col(whole)[name] for name, new in names.items()}
         if latent:
             added[latent] = F.when(added[latent].isNotNull(), array_to_vector(added[latent]))
-        column = scored(dataset, self.model, prefix is not None, bool(latent))
+        sources = stand_ins(self, self.model, dataset.columns)
+        column = scored(dataset, self.model, prefix is not None, bool(latent), sources)
         return dataset.withColumn(whole, column).withColumns(added).drop(whole)
 
 

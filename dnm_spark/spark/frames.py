@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,10 +25,11 @@ from dnm_spark.spark.arrow import Batches, arrow_schema
 from dnm_spark.spark.scan import Scan
 from dnm_spark.spark.sources import Columns, Source, by_task
 from dnm_spark.spark.table import Selection
+from dnm_spark.spark.tasks import setting
 from dnm_spark.spark.work import kept
 from dnm_spark.spark.writing import write_varying
 from dnm_spark.tables.batching import runs_of
-from dnm_spark.tables.columns import Choice
+from dnm_spark.tables.columns import Choice, some_of
 from dnm_spark.tables.layout import Layout
 from dnm_spark.tables.numbers import Numbers
 
@@ -122,6 +124,7 @@ class FrameTable:
         self._held = frame
 
     def select(self, choice: Choice) -> Selection:
+        check_unambiguous(self._frame, choice.numeric)
         numbers = Numbers.of(choice, self.layout, self._width)
         if not {*numbers.columns} <= {*self._names}:  # a second choice is of the same rows
             self._names = numbers.columns
@@ -145,10 +148,25 @@ class FrameTable:
 
 def under_plain_names(frame: DataFrame, names: Sequence[str], *more: str) -> DataFrame:
     """The columns as c0, c1 and so on, with vectors as the structs that they are stored in."""
+    check_unambiguous(frame, names)
     # One SQL string per column: building 10,000 Column objects costs as many calls to the JVM.
     plain = frame.selectExpr(*(f"{quoted(name)} AS c{i}" for i, name in enumerate(names)), *more)
     wrapped = [field.name for field in plain.schema if hasattr(field.dataType, "sqlType")]
     return plain.withColumns({name: F.unwrap_udt(name) for name in wrapped}) if wrapped else plain
+
+
+def check_unambiguous(frame: DataFrame, names: Sequence[str]) -> None:
+    """Refuse any of `names` that Spark would take for two of the frame's columns."""
+    exact = setting(frame.sparkSession, "spark.sql.caseSensitive").lower() == "true"
+    alike = defaultdict(list)
+    for column in frame.columns:
+        alike[column if exact else column.lower()].append(column)
+    for name in names:
+        if len(twins := alike[name if exact else name.lower()]) > 1:
+            raise DnmError(
+                f"Spark cannot tell the DataFrame's columns {some_of(twins)} apart; drop or "
+                "rename all but one."
+            )
 
 
 def quoted(name: str) -> str:

@@ -1,6 +1,6 @@
 """A model as a function of a DataFrame's columns, which leaves its other columns in Spark."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from dnm_spark.model import Model
 from dnm_spark.placing import PLACE, Placer, as_pandas
 from dnm_spark.spark.arrow import Batches, arrow_schema, spark_schema
-from dnm_spark.spark.frames import quoted
+from dnm_spark.spark.frames import check_unambiguous, quoted
 from dnm_spark.spark.shipping import shipped
 from dnm_spark.spark.tasks import task_threads
 from dnm_spark.tables.arrays import as_lists, is_vector
@@ -26,13 +26,22 @@ _BATCH_VALUES = 1 << 20
 _LATENT = pa.field("latent", pa.list_(pa.float32()))
 
 
-def scored(frame: DataFrame, model: Model, place: bool, latent: bool) -> Column:
-    """A struct of the columns of `PLACE`, of `latent`, or of both."""
-    layout, preparation = Layout(arrow_schema(frame.schema)), model.preparation
+def scored(
+    frame: DataFrame, model: Model, place: bool, latent: bool, sources: Mapping[str, str]
+) -> Column:
+    """A struct of the columns of `PLACE`, of `latent`, or of both.
+
+    `sources` names the frame's columns that stand in for some that the model was trained on.
+    """
+    fields = {field.name: field for field in arrow_schema(frame.schema)}
+    fields |= {name: fields[source].with_name(name) for name, source in sources.items()}
+    layout, preparation = Layout(pa.schema(fields.values())), model.preparation
     choice, old = preparation.match(layout.numeric), preparation.choice
     # No row may be looked at, so an array is taken to be as long as the model's.
     widths = dict(zip(choice.numeric, map(preparation.widths.get, old.numeric), strict=False))
     numbers = Numbers.of(choice, layout, lambda name: widths.get(name) or 1)
+    read = [sources.get(name, name) for name in numbers.columns]
+    check_unambiguous(frame, read)
     preparation.check_widths(numbers)
     schema = pa.schema([*PLACE] * place + [_LATENT] * latent)
     fetch = shipped(frame.sparkSession, model, model.nbytes)
@@ -60,12 +69,13 @@ def scored(frame: DataFrame, model: Model, place: bool, latent: bool) -> Column:
 
     has_arrow = hasattr(F, "arrow_udf") and frame.sparkSession.version >= "4.1"
     udf: Any = partial(F.arrow_udf, on_arrow) if has_arrow else partial(F.pandas_udf, on_pandas)
-    inputs = (_input(name, layout).alias(f"c{i}") for i, name in enumerate(numbers.columns))
+    typed = zip(read, (fields[name].type for name in numbers.columns), strict=True)
+    inputs = (_input(name, kind).alias(f"c{i}") for i, (name, kind) in enumerate(typed))
     return udf(spark_schema(schema))(F.struct(*inputs))
 
 
-def _input(name: str, layout: Layout) -> Column:
-    column, kind = F.col(quoted(name)), layout.schema.field(name).type
+def _input(name: str, kind: pa.DataType) -> Column:
+    column = F.col(quoted(name))
     if is_vector(kind):
         from pyspark.ml.functions import vector_to_array  # tasks need not load MLlib
 

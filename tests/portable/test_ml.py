@@ -112,11 +112,62 @@ def test_saving_again_must_be_asked_for(model, tmp_path):
     assert DeepNeuralMapModel.load(str(tmp_path / "model")).getOutputPrefix() == "som_"
 
 
-def test_a_run_folder_loads_as_a_model(spark):
+def test_a_run_folder_loads_as_a_model(spark, tmp_path):
     table = pd.read_csv(FORMAT_1.with_name("format1_table.csv"))
     found = DeepNeuralMapModel.load(str(FORMAT_1)).transform(spark.createDataFrame(table))
     stored = pd.read_parquet(FORMAT_1 / "assignments").sort_values("key")
     np.testing.assert_array_equal(placed(found).neuron, stored.neuron)
+    DeepNeuralMapModel.load(str(FORMAT_1)).save(str(tmp_path / "saved"))
+    assert "top_outliers" not in (tmp_path / "saved" / "model" / "model.json").read_text()
+
+
+def test_a_model_reads_the_vector_that_its_params_name(frame, tmp_path):
+    both = VectorAssembler(inputCols=["a", "b"], outputCol="features").transform(frame.drop("d.e"))
+    both = VectorAssembler(inputCols=["b", "a"], outputCol="other").transform(both)
+    estimator = SelfOrganizingMap(mapShape=(5, 4))
+    model = estimator.fit(both)
+    usual = placed(model.transform(both))
+    expected = model.assign(usual[["b", "a"]].to_numpy()).neuron
+    assert (expected != usual.neuron).any()
+    found = [model.transform(both, {owner.featuresCol: "other"}) for owner in (model, estimator)]
+    model.setFeaturesCol("other").save(str(tmp_path / "model"))
+    found.append(type(model).load(str(tmp_path / "model")).transform(both.drop("features")))
+    for other in found:
+        np.testing.assert_array_equal(placed(other).neuron, expected)
+
+
+def test_a_model_reads_the_columns_that_its_params_list(frame, rows):
+    estimator = SelfOrganizingMap(featuresCols=["a", "one", "b"], oneHotCols=["kind"])
+    model = estimator.setMapShape((5, 4)).fit(frame.selectExpr("*", "1 AS one"))
+    renamed = frame.selectExpr("key", "a AS b", "b AS x", "kind AS sort", "0 AS a")
+    model.setFeaturesCols(["b", "a", "x"]).setOneHotCols(["sort"])
+    expected = model.assign(rows.assign(one=1)).neuron
+    np.testing.assert_array_equal(placed(model.transform(renamed)).neuron, expected)
+    with pytest.raises(
+        DnmError, match="featuresCols gives 'x', but the model was trained on 'a', 'one', 'b'"
+    ):
+        model.setFeaturesCols(["x"]).transform(renamed)
+
+
+@pytest.fixture
+def ignoring_case(spark):
+    """Spark's own default, which a session that dnm starts does not have."""
+    before = spark.conf.get("spark.sql.caseSensitive")
+    spark.conf.set("spark.sql.caseSensitive", "false")
+    yield
+    spark.conf.set("spark.sql.caseSensitive", before)
+
+
+@pytest.mark.usefixtures("ignoring_case")
+@pytest.mark.parametrize("twin", ["a", "A"])
+def test_a_repeated_column_is_named_if_it_is_read(model, frame, twin):
+    repeated = frame.selectExpr("*", f"b AS {twin}")
+    for action in model.transform, SelfOrganizingMap(featuresCols=["a", "b"]).fit:
+        with pytest.raises(
+            DnmError, match=f"cannot tell the DataFrame's columns 'a', '{twin}' apart"
+        ):
+            action(repeated)
+    assert model.transform(frame.selectExpr("*", "kind")).where("neuron >= 0").count() == 1200
 
 
 def test_where_caching_is_refused(frame, monkeypatch):
