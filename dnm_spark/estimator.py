@@ -239,7 +239,7 @@ class SOM(TransformerMixin, BaseEstimator):
             self, X, reset=reset, dtype=[np.float64, np.float32], order="C", ensure_all_finite=False
         )
         names = getattr(self, "feature_names_in_", None)
-        return checked_rows(values, weights, errors, self.metric, names)
+        return checked_rows(values, weights, errors, self.metric, names, self._threads())
 
     def _search(self) -> Search:
         # The tree is kept between calls, which is safe because the codebook cannot be written to.

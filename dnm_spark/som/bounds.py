@@ -10,7 +10,7 @@ import numpy as np
 
 from dnm_spark.som.compiled import step
 from dnm_spark.som.lanes import WIDTH, larger, load, root, splat, spread
-from dnm_spark.som.tiles import DISC_EXTENTS, rounding
+from dnm_spark.som.regions import DISC_EXTENTS, rounding
 
 PLAIN = 0  # Euclidean over every feature; the only kind that discs can bound
 SCALED = 1  # Euclidean with a factor per feature: 0 where missing, 1 / error where measured
@@ -73,7 +73,10 @@ def to_boxes(
     for j in range(n):
         x, factor = spread(rows, row * n + j), spread(factors, row * n + j)
         low, high = load(boxes, at + j * WIDTH), load(boxes, at + span + j * WIDTH)
-        if kind == MANHATTAN:
+        if kind == PLAIN:
+            gap = _outside(x, low, high)
+            result = result + gap * gap
+        elif kind == MANHATTAN:
             result = result + _outside(x, low, high) * factor
         elif kind == SCALED:
             gap = _outside(x, low, high) * factor

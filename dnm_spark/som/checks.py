@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dnm_spark.errors import DnmError
+from dnm_spark.som.compiled import in_parallel
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import Metric, unit_length
 
@@ -18,6 +19,7 @@ def checked_rows(
     errors: np.ndarray | None,
     metric: Metric,
     names: Sequence[str] | None = None,
+    threads: int = 1,
 ) -> Rows:
     """Refuse what cannot be mapped, naming the column. An unknown error makes its value missing."""
 
@@ -31,11 +33,7 @@ def checked_rows(
             )
             raise DnmError(f"{name} {problem.format(source[row, column])}.")
 
-    extremes = (
-        np.fmin.reduce(values, axis=None, initial=0),
-        np.fmax.reduce(values, axis=None, initial=0),
-    )
-    if max(-float(extremes[0]), float(extremes[1])) > LARGEST_VALUE:
+    if _largest(values, threads) > LARGEST_VALUE:
         too_large = np.abs(values, dtype=np.float64) > LARGEST_VALUE
         refuse(
             too_large, values, "holds {}, which is too large to map; use NaN for a missing value"
@@ -56,6 +54,18 @@ def checked_rows(
         if not np.isfinite(errors).all():
             values = np.where(np.isfinite(errors), values, np.nan)
     return Rows(values, weights, errors)
+
+
+def _largest(values: np.ndarray, threads: int) -> float:
+    """The largest magnitude among the values that are present."""
+    found = []
+
+    def look(start: int, stop: int) -> None:
+        for extreme in np.fmin, np.fmax:
+            found.append(abs(float(extreme.reduce(values[start:stop], axis=None, initial=0))))
+
+    in_parallel(look, len(values), threads, grain=500_000 // max(values.shape[1], 1))
+    return max(found)
 
 
 def checked_weights(weights: np.ndarray, n_rows: int) -> np.ndarray:

@@ -14,7 +14,8 @@ from dnm_spark.som import bounds, lanes, margins
 from dnm_spark.som.bounds import ANGLE, PLAIN
 from dnm_spark.som.compiled import kernel, step
 from dnm_spark.som.lanes import WIDTH, first_lane, load, not_above, store
-from dnm_spark.som.tiles import Layout, Tiles, aligned, equal
+from dnm_spark.som.tiles import Tiles, aligned, equal
+from dnm_spark.som.tree_shape import TreeShape
 
 
 class Query(NamedTuple):
@@ -27,7 +28,8 @@ class Query(NamedTuple):
     origin: np.ndarray
     scale: float
     centres: np.ndarray
-    regions: np.ndarray  # discs for PLAIN, otherwise boxes
+    flat: bool
+    regions: np.ndarray  # discs if `flat`, otherwise boxes
     live: np.ndarray
     seeds: np.ndarray  # (n,) leaves
     best: np.ndarray  # (n, count) neurons, nearest first
@@ -52,7 +54,7 @@ class Chunk(NamedTuple):
 
 
 def new_chunk(tiles: Tiles, count: int) -> Chunk:
-    n_features, depth = tiles.neurons.shape[1], tiles.layout.depth
+    n_features, depth = tiles.neurons.shape[1], tiles.tree.depth
     size = min(max(65_536 // n_features, 32), 256)
     return Chunk(
         rows=aligned(size, n_features),
@@ -71,7 +73,7 @@ def new_chunk(tiles: Tiles, count: int) -> Chunk:
 
 
 @kernel
-def search(query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray) -> None:
+def search(query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray) -> None:
     """Fill in `best` and `distances` for the given rows."""
     size = len(chunk.reach)
     for start in range(0, len(rows), size):
@@ -163,7 +165,7 @@ def _nearest_lane(gaps: object, mask: int) -> int:
 
 
 @step
-def _seed(query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray) -> None:
+def _seed(query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray) -> None:
     """Follow the nearest centre down to a leaf."""
     _gather(query, chunk, rows)
     for r in range(len(rows)):
@@ -180,7 +182,7 @@ def _seed(query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray) -> None:
 
 
 @step
-def _descend(query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray) -> None:
+def _descend(query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray) -> None:
     lists, gaps, path, count = chunk.lists, chunk.gaps, chunk.path, len(rows)
     _gather(query, chunk, rows)
     for r in range(count):
@@ -222,14 +224,14 @@ def _descend(query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray) -> None
 
 @step
 def _measure_children(
-    query: Query, tree: Layout, chunk: Chunk, depth: int, tile: int, count: int
+    query: Query, tree: TreeShape, chunk: Chunk, depth: int, tile: int, count: int
 ) -> int:
     """Store each listed row's distances to the children; return the mask of those within reach."""
     group, span = tile - tree.n_leaves, chunk.rows.shape[1] * WIDTH
     wanted, total = 0, lanes.splat(0)
     for i in range(count):
         r = chunk.lists[depth, i]
-        if query.kind == PLAIN:
+        if query.flat:
             gaps = bounds.to_discs(query.centres, tile, query.regions, group, chunk.rows, r)
         else:
             at = 2 * group * span
@@ -257,7 +259,7 @@ def _pass_on(chunk: Chunk, depth: int, lane: int, child: int) -> int:
 
 @step
 def _offer(
-    query: Query, tree: Layout, chunk: Chunk, rows: np.ndarray, r: int, leaf: int, gaps: object
+    query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray, r: int, leaf: int, gaps: object
 ) -> None:
     """Let the leaf's neurons within reach compete for row `r`, nearest first, in float64."""
     r, leaf, one = np.uint64(r), np.uint64(leaf), np.uint64(1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dnm_spark.som.bounds import ANGLE, MANHATTAN
 from dnm_spark.som.compiled import step
-from dnm_spark.som.tiles import EPSILON, rounding
+from dnm_spark.som.regions import EPSILON, rounding
 
 
 @step

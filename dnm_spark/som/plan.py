@@ -67,7 +67,9 @@ class Plan:
         neurons = math.prod(shape) if shape else size.default_neurons(n_rows, n_features)
         if shape:
             size.check_memory(self.lattice(shape), n_features)
-        wanted = neurons * (0.3 * schedule.ROWS_PER_NEURON if self.sigma is None else 1)
+        wanted = neurons * 0.3 * schedule.ROWS_PER_NEURON
+        if self.sigma is not None:  # no coarse epochs, so only a start can need rows
+            wanted = neurons if isinstance(self.init, str) else 0
         most = MAX_SAMPLE_VALUES // n_features
         return Sampling(self.seed, min(wanted, most) / n_rows, min(4096, max(most, 256)))
 

@@ -6,8 +6,9 @@ splitting the neurons along their widest feature, as in a k-d tree.
 
 import numpy as np
 
-from dnm_spark.som.compiled import kernel, step
+from dnm_spark.som.compiled import in_parallel, kernel, step
 from dnm_spark.som.lanes import WIDTH
+from dnm_spark.som.tree_shape import TreeShape
 
 
 def worth_regrouping(neurons: np.ndarray) -> bool:
@@ -20,26 +21,44 @@ def worth_regrouping(neurons: np.ndarray) -> bool:
     return bool(np.abs(beside).sum() > 0.5 * np.abs(afar).sum())
 
 
+def regrouped(tree: TreeShape, neurons: np.ndarray, threads: int) -> TreeShape:
+    """The same tree, with neurons that lie close together dealt to the same leaf."""
+    real = tree.real[: tree.n_leaves, None] >> np.arange(WIDTH) & 1
+    firsts = np.append(0, np.cumsum(real.sum(axis=1)))
+    heights, order = np.bincount(tree.leaves_below[:, 0]), np.arange(len(neurons))
+
+    def split(ranges: np.ndarray) -> np.ndarray:
+        """Cut each range of leaves in two; return the parts that have more than one leaf."""
+        cuts = np.empty(len(ranges), np.int64)
+
+        def some(start: int, stop: int) -> None:
+            _split(neurons, firsts, heights, order, ranges[start:stop], cuts[start:stop])
+
+        in_parallel(some, len(ranges), threads if len(neurons) > 20_000 else 1)
+        parts = np.stack([ranges[:, 0], cuts, cuts, ranges[:, 1]], axis=1).reshape(-1, 2)
+        return parts[parts[:, 1] - parts[:, 0] > 1]
+
+    ranges = np.array([[0, tree.n_leaves]])[: tree.n_leaves - 1]
+    while len(ranges):
+        ranges = split(ranges)
+    children = tree.children.copy()
+    children[: tree.n_leaves] = order[firsts[:-1, None] + (real.cumsum(axis=1) - 1) * real]
+    return tree._replace(children=children)
+
+
 @kernel
-def regroup(neurons: np.ndarray, real: np.ndarray, heights: np.ndarray, leaves: np.ndarray) -> None:
-    """Fill `leaves` (n, 16), given their `real` lanes and how many tiles start at each."""
-    firsts = np.zeros(len(leaves) + 1, np.int64)
-    for leaf in range(len(leaves)):
-        firsts[leaf + 1] = firsts[leaf]
-        for lane in range(WIDTH):
-            firsts[leaf + 1] += real[leaf] >> lane & 1
-    order, keys = np.arange(len(neurons)), np.empty(len(neurons))
-    todo = [(0, len(leaves))]
-    while todo:
-        start, stop = todo.pop()
+def _split(
+    neurons: np.ndarray,
+    firsts: np.ndarray,
+    heights: np.ndarray,
+    order: np.ndarray,
+    ranges: np.ndarray,
+    cuts: np.ndarray,
+) -> None:
+    """A leaf's neurons start at `order[firsts[leaf]]`, and `heights[leaf]` tiles start with it."""
+    for at in range(len(ranges)):
+        start, stop = ranges[at, 0], ranges[at, 1]
         members = order[firsts[start] : firsts[stop]]
-        if stop - start == 1:
-            taken = 0
-            for lane in range(WIDTH):
-                is_real = real[start] >> lane & 1
-                leaves[start, lane] = members[taken if is_real else 0]
-                taken += is_real
-            continue
         # Cut between the largest tiles in the range, as near its middle as they allow.
         cut = start + 1
         for leaf in range(start + 2, stop):
@@ -47,11 +66,11 @@ def regroup(neurons: np.ndarray, real: np.ndarray, heights: np.ndarray, leaves: 
             if heights[leaf] > heights[cut] or (heights[leaf] == heights[cut] and nearer):
                 cut = leaf
         feature = _widest(neurons, members[:: len(members) // 32 + 1])
+        keys = np.empty(len(members))
         for i, neuron in enumerate(members):
             keys[i] = neurons[neuron, feature]
         _select(keys, members, firsts[cut] - firsts[start])
-        todo.append((start, cut))
-        todo.append((cut, stop))
+        cuts[at] = cut
 
 
 @step

@@ -40,7 +40,8 @@ class Rows(NamedTuple):
 
     def keys(self, seed: int, threads: int = 1) -> np.ndarray:
         """A random-looking number per row that depends only on the row's content and the seed."""
-        values, weights = read_only(self.values), read_only(self.weights_or_ones())
+        values = read_only(self.values)
+        weights = read_only(np.empty(0) if self.weights is None else self.weights)
         errors = values[:0] if self.errors is None else read_only(self.errors)
         keys = np.empty(len(values), np.int64)
 
@@ -68,7 +69,8 @@ def _keys(
     values: np.ndarray, errors: np.ndarray, weights: np.ndarray, seed: int, keys: np.ndarray
 ) -> None:
     for i in range(len(values)):
-        key, present = _mix(_mix(np.uint64(1), float(seed)), weights[i]), False
+        weight = weights[i] if len(weights) else 1.0
+        key, present = _mix(_mix(np.uint64(1), float(seed)), weight), False
         for j in range(values.shape[1]):
             missing = np.isnan(values[i, j])
             key = _mix(key, np.inf if missing else values[i, j])
@@ -76,7 +78,7 @@ def _keys(
             if len(errors) and not missing:
                 key = _mix(key, errors[i, j])
         key = _mix(_mix(key, 1.0), 2.0) >> np.uint64(2)
-        keys[i] = np.int64(key) if present and weights[i] > 0 else UNUSED
+        keys[i] = np.int64(key) if present and weight > 0 else UNUSED
 
 
 @step

@@ -93,13 +93,14 @@ class Search:
                     origin=tiles.origin,
                     scale=tiles.scale,
                     centres=tiles.centres,
+                    flat=self._flat(kind),
                     regions=self._regions(kind),
                     live=tiles.live,
                     seeds=seeds,
                     best=best,
                     distances=distances,
                 )
-                descent.search(query, tiles.layout, descent.new_chunk(tiles, best.shape[1]), rows)
+                descent.search(query, tiles.tree, descent.new_chunk(tiles, best.shape[1]), rows)
         self._to_metric(distances)
 
     def _kinds(self, errors: np.ndarray) -> tuple[int, int]:
@@ -112,9 +113,13 @@ class Search:
         elif self.metric == "cosine":
             distances /= 2
 
+    def _flat(self, kind: int) -> bool:
+        """Whether tiles are bounded by discs. Otherwise they are bounded by boxes."""
+        return kind == bounds.PLAIN and self._tiles.is_sheet
+
     def _regions(self, kind: int) -> np.ndarray:
         with self._building:
-            return self._tiles.discs if kind == bounds.PLAIN else self._tiles.boxes
+            return self._tiles.discs if self._flat(kind) else self._tiles.boxes
 
 
 def as_searched(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dnm_spark.som.compiled import kernel, read_only
+from dnm_spark.som.compiled import in_parallel, kernel, read_only
 from dnm_spark.som.rows import KEY_RANGE, UNUSED, Rows
 
 
@@ -47,10 +47,26 @@ class Summary:
 
 
 def summarise(rows: Rows, sampling: Sampling, threads: int = 1) -> Summary:
-    keys = rows.keys(sampling.seed, threads)
-    n_rows, low, high, has_missing = _range(read_only(rows.values), keys)
+    """The summary of rows in memory."""
+    values, keys = read_only(rows.values), rows.keys(sampling.seed, threads)
+    ranges = []
+
+    def measure(start: int, stop: int) -> None:
+        ranges.append(_range(values[start:stop], keys[start:stop]))
+
+    in_parallel(measure, len(values), threads, grain=200_000 // max(values.shape[1], 1))
+    counts, lows, highs, missing = zip(*ranges, strict=True)
     max_weight = 1.0 if rows.weights is None else float(rows.weights[keys != UNUSED].max(initial=0))
-    summary = Summary(n_rows, low, high, max_weight, has_missing, rows, keys, np.ones_like(keys))
+    summary = Summary(
+        n_rows=sum(counts),
+        low=np.min(lows, axis=0),
+        high=np.max(highs, axis=0),
+        max_weight=max_weight,
+        has_missing=any(missing),
+        distinct=rows,
+        keys=keys,
+        repeats=np.broadcast_to(np.int64(1), keys.shape),
+    )
     return _trimmed(summary, sampling)
 
 

@@ -1,75 +1,23 @@
-"""The search tree over a codebook: neurons in 4x4 lattice tiles, tiles in 4x4 groups, and so on.
+"""The search tree over a codebook.
 
 Neighbours on the lattice are neighbours in feature space, so the tree's shape needs no sorting
-and only its bounds change from epoch to epoch. Tiles of every level are numbered in one
-sequence, leaves first and the root last. A tile's sixteen children are stored feature by feature,
-so that one vector instruction serves them all.
+and only its bounds change from epoch to epoch. A tile's sixteen children are stored feature by
+feature, so that one vector instruction serves them all.
 
 The tree is float32, shifted and scaled to the codebook's extent. It only rules neurons out, with
 margins for its rounding; `descent.py` lets float64 choose among the rest.
 """
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from dnm_spark.som import lanes, regroup
 from dnm_spark.som.compiled import in_parallel, kernel, read_only, step
-from dnm_spark.som.lanes import WIDTH, load, splat, spread
-
-EPSILON = 2.0**-24
-DISC_EXTENTS = 5
-
-
-class Layout(NamedTuple):
-    """The part of the tree that follows from the map's shape alone."""
-
-    children: np.ndarray  # (tiles, 16): a leaf's neurons, or a group's tiles; spare lanes repeat
-    real: np.ndarray  # (tiles,): mask of the lanes that are not repeats
-    leaves_below: np.ndarray  # (tiles, 2): first and past-the-last leaf
-    n_leaves: int
-    depth: int
-
-
-@lru_cache(maxsize=32)
-def layout(rows: int, cols: int) -> Layout:
-    levels: list[tuple[np.ndarray, np.ndarray]] = []
-    while len(levels) < 2 or rows * cols > 1:
-        height = 1 if rows == 1 else 16 if cols == 1 else 2 if rows == 2 else 8 if cols == 2 else 4
-        width = WIDTH // height
-        r = np.arange(-(-rows // height) * height).reshape(-1, 1, height, 1)
-        c = np.arange(-(-cols // width) * width).reshape(1, -1, 1, width)
-        members = np.minimum(r, rows - 1) * cols + np.minimum(c, cols - 1)
-        levels.append((members.reshape(-1, WIDTH), ((r < rows) & (c < cols)).reshape(-1, WIDTH)))
-        rows, cols = members.shape[:2]
-
-    # Number each level in the order of a walk from the root, so that a tile's leaves are a range.
-    order: np.ndarray = np.zeros(1, np.intp)
-    for level in reversed(range(len(levels))):
-        members, real = (part[order] for part in levels[level])
-        if level:
-            order = members[real]
-            members = np.argsort(order)[members]
-        levels[level] = members, real
-    n_leaves = len(levels[0][0])
-    below = [np.arange(n_leaves)[:, None] + [0, 1]]
-    children, first = [levels[0][0]], 0
-    for members, _ in levels[1:]:
-        children.append(members + first)
-        first += len(below[-1])
-        below.append(np.stack([below[-1][members, 0].min(1), below[-1][members, 1].max(1)], 1))
-    masks = np.concatenate([real for _, real in levels]) @ (1 << np.arange(WIDTH))
-    table = np.concatenate(children).astype(np.int32)
-    return Layout(table, masks, np.concatenate(below), n_leaves, len(levels))
-
-
-def _regrouped(tree: Layout, neurons: np.ndarray) -> Layout:
-    children = tree.children.copy()
-    heights = np.bincount(tree.leaves_below[:, 0])
-    regroup.regroup(neurons, tree.real, heights, children[: tree.n_leaves])
-    return tree._replace(children=children)
+from dnm_spark.som.lanes import WIDTH, load
+from dnm_spark.som.regions import DISC_EXTENTS, fill_box, fill_disc
+from dnm_spark.som.tree_shape import TreeShape, tree_shape
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -91,21 +39,15 @@ class Tiles:
         rows, cols, n_features = (1,) * scattered + codebook.shape
         self.threads = threads
         self.neurons = read_only(codebook).reshape(-1, n_features)
-        tree = layout(rows, cols)
-        if scattered or regroup.worth_regrouping(self.neurons):
-            tree = _regrouped(tree, self.neurons)
-        self.layout = tree
+        #: Whether the leaves are tiles of a smooth sheet, and not the cells of a k-d tree
+        self.is_sheet = not (scattered or regroup.worth_regrouping(self.neurons))
+        self.tree = tree_shape(rows, cols)
+        if not self.is_sheet:
+            self.tree = regroup.regrouped(self.tree, self.neurons, threads)
         self.origin, self.scale = _frame(self.neurons, shift)
-        #: (tiles, features, 16): a leaf's neurons, or the centres of a group's tiles
-        self.centres = aligned(len(tree.children), n_features, WIDTH)
-        #: (tiles,): mask of the children that can hold a best or second-best unit
-        self.live = tree.real if scattered else _live_children(self.neurons, cols, tree)
-
-        def fill(start: int, stop: int) -> None:
-            _fill_leaves(self.neurons, self.origin, self.scale, tree, self.centres, start, stop)
-
-        in_parallel(fill, tree.n_leaves, threads, grain=8192 // n_features)
-        _fill_centres(tree, self.centres)
+        #: `centres` (tiles, features, 16): a leaf's neurons, or the centres of a group's tiles;
+        #: `live` (tiles,): mask of the children that can hold a best or second-best unit
+        self.centres, self.live = self._filled(0 if scattered else cols)
 
     @cached_property
     def discs(self) -> np.ndarray:
@@ -121,8 +63,19 @@ class Tiles:
         """Per group, each child's lowest and highest value of every feature."""
         return self._bounds(_fill_boxes, 2 * self.neurons.shape[1])
 
+    def _filled(self, cols: int) -> tuple[np.ndarray, np.ndarray]:
+        tree, n_features = self.tree, self.neurons.shape[1]
+        filled = aligned(len(tree.children), n_features, WIDTH), tree.real.copy()
+
+        def fill(start: int, stop: int) -> None:
+            _fill_leaves(self.neurons, cols, self.origin, self.scale, tree, *filled, start, stop)
+
+        in_parallel(fill, tree.n_leaves, self.threads, grain=8192 // n_features)
+        _fill_groups(tree, *filled)
+        return filled
+
     def _bounds(self, fill: Callable[..., None], vectors: int) -> np.ndarray:
-        tree, threads = self.layout, self.threads if self.neurons.size > 20_000 else 1
+        tree, threads = self.tree, self.threads if self.neurons.size > 20_000 else 1
         table = aligned(len(tree.children) - tree.n_leaves, vectors, WIDTH)
 
         # Groups near the root cost the most, so threads take turns instead of ranges.
@@ -130,12 +83,6 @@ class Tiles:
             lambda turn, _: fill(tree, self.centres, table, turn, threads), threads, threads
         )
         return table
-
-
-@step
-def rounding(n_features: int) -> float:
-    """A generous bound on the relative error of a float32 sum of squares or of products."""
-    return 4 * (n_features + 8) * EPSILON
 
 
 def _frame(neurons: np.ndarray, shift: bool) -> tuple[np.ndarray, float]:
@@ -146,24 +93,6 @@ def _frame(neurons: np.ndarray, shift: bool) -> tuple[np.ndarray, float]:
     return origin, 1 / extent if extent > 1e-300 else 1.0
 
 
-@kernel
-def _live_children(neurons: np.ndarray, cols: int, tree: Layout) -> np.ndarray:
-    # Repeated rows flatten whole regions into equal neurons. Only the lowest two of those can
-    # win, and without this every search would visit them all to break the tie.
-    equal_before = np.zeros(len(neurons), np.uint8)
-    for i in range(1, len(neurons)):
-        for other in (i - 1, i - cols):
-            if other >= 0 and equal(neurons, i, other):
-                equal_before[i] = min(max(equal_before[i], equal_before[other] + 1), 2)
-    live = tree.real.copy()
-    for tile in range(len(live)):
-        for lane in range(WIDTH):
-            child = tree.children[tile, lane]
-            if equal_before[child] == 2 if tile < tree.n_leaves else live[child] == 0:
-                live[tile] &= ~(1 << lane)
-    return live
-
-
 @step
 def equal(vectors: np.ndarray, a: int, b: int) -> bool:
     j = 0
@@ -172,126 +101,92 @@ def equal(vectors: np.ndarray, a: int, b: int) -> bool:
     return j == vectors.shape[1]
 
 
-@kernel
-def _fill_leaves(
+@step
+def is_outranked(neurons: np.ndarray, cols: int, neuron: int) -> bool:
+    """Whether two lower neurons, in a chain of neighbours, equal this one.
+
+    Repeated rows flatten whole regions into equal neurons. Only the lowest two of those can win,
+    and without this every search would visit them all to break the tie. Scattered points, of
+    which more than two may be wanted, have `cols` 0.
+    """
+    if cols == 0:
+        return False
+    for other in (neuron - 1, neuron - cols):
+        if other >= 0 and equal(neurons, neuron, other):
+            for third in (other - 1, other - cols):
+                if third >= 0 and equal(neurons, other, third):
+                    return True
+    return False
+
+
+@step
+def fill_neuron(
     neurons: np.ndarray,
     origin: np.ndarray,
     scale: float,
-    tree: Layout,
+    tree: TreeShape,
     centres: np.ndarray,
+    leaf: int,
+    lane: int,
+) -> None:
+    """Put one of a leaf's neurons into the tree's frame."""
+    neuron = tree.children[leaf, lane]
+    for j in range(len(origin)):
+        centres[leaf, j, lane] = (neurons[neuron, j] - origin[j]) * scale
+
+
+@step
+def fill_centre(tree: TreeShape, centres: np.ndarray, tile: int, lane: int) -> None:
+    """Store the mean of the members of one of a group's children."""
+    n_features, child = centres.shape[1], tree.children[tile, lane]
+    for j in range(n_features):
+        centres[tile, j, lane] = (
+            lanes.total(load(centres, (child * n_features + j) * WIDTH)) / WIDTH
+        )
+
+
+@kernel
+def _fill_leaves(
+    neurons: np.ndarray,
+    cols: int,
+    origin: np.ndarray,
+    scale: float,
+    tree: TreeShape,
+    centres: np.ndarray,
+    live: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
     for leaf in range(start, stop):
         for lane in range(WIDTH):
-            neuron = tree.children[leaf, lane]
-            for j in range(len(origin)):
-                centres[leaf, j, lane] = (neurons[neuron, j] - origin[j]) * scale
+            fill_neuron(neurons, origin, scale, tree, centres, leaf, lane)
+            if is_outranked(neurons, cols, tree.children[leaf, lane]):
+                live[leaf] &= ~(1 << lane)
 
 
 @kernel
-def _fill_centres(tree: Layout, centres: np.ndarray) -> None:
-    n_features = centres.shape[1]
-    for group in range(tree.n_leaves, len(centres)):
+def _fill_groups(tree: TreeShape, centres: np.ndarray, live: np.ndarray) -> None:
+    for tile in range(tree.n_leaves, len(centres)):
         for lane in range(WIDTH):
-            child = tree.children[group, lane]
-            for j in range(n_features):
-                members = load(centres, (child * n_features + j) * WIDTH)
-                centres[group, j, lane] = lanes.total(members) / WIDTH
+            fill_centre(tree, centres, tile, lane)
+            if live[tree.children[tile, lane]] == 0:
+                live[tile] &= ~(1 << lane)
 
 
 @kernel
 def _fill_boxes(
-    tree: Layout, centres: np.ndarray, boxes: np.ndarray, part: int, parts: int
+    tree: TreeShape, centres: np.ndarray, boxes: np.ndarray, part: int, parts: int
 ) -> None:
-    n_features = centres.shape[1]
     for group in range(part, len(boxes), parts):
         for lane in range(WIDTH):
-            child = tree.children[tree.n_leaves + group, lane]
-            for j in range(n_features):
-                low, high = splat(np.inf), splat(-np.inf)
-                for leaf in range(tree.leaves_below[child, 0], tree.leaves_below[child, 1]):
-                    values = load(centres, (leaf * n_features + j) * WIDTH)
-                    low, high = lanes.smaller(low, values), lanes.larger(high, values)
-                boxes[group, j, lane] = lanes.smallest(low)
-                boxes[group, n_features + j, lane] = lanes.largest(high)
+            fill_box(tree, centres, boxes, group, lane)
 
 
 @kernel
 def _fill_discs(
-    tree: Layout, centres: np.ndarray, discs: np.ndarray, part: int, parts: int
+    tree: TreeShape, centres: np.ndarray, discs: np.ndarray, part: int, parts: int
 ) -> None:
-    n_features = centres.shape[1]
-    frame = np.empty((3, n_features), np.float32)  # centre and two axes
-    axes = np.empty((2, n_features))
-    lattice = np.empty((2, WIDTH), np.float32)
-    for lane in range(WIDTH):
-        lattice[0, lane], lattice[1, lane] = lane % 4 - 1.5, lane // 4 - 1.5
-    slack = rounding(n_features)
+    frame, axes = np.empty((3, centres.shape[1]), np.float32), np.empty((2, centres.shape[1]))
     for group in range(part, len(discs), parts):
         for lane in range(WIDTH):
-            child = tree.children[tree.n_leaves + group, lane]
-            for j in range(n_features):
-                frame[0, j] = centres[tree.n_leaves + group, j, lane]
-            # The lattice's directions through the child's members, refined by a power iteration.
-            along, across = load(lattice, 0), load(lattice, WIDTH)
-            for _ in range(2):
-                _axes(centres, child, along, across, frame, axes)
-                _, along, across = _project(centres, child, frame)
-            for j in range(n_features):
-                discs[group, j, lane] = frame[1, j]
-                discs[group, n_features + j, lane] = frame[2, j]
-
-            low_u = high_u = low_v = high_v = height = widest = splat(0)
-            for leaf in range(tree.leaves_below[child, 0], tree.leaves_below[child, 1]):
-                square, u, v = _project(centres, leaf, frame)
-                low_u, high_u = lanes.smaller(low_u, u), lanes.larger(high_u, u)
-                low_v, high_v = lanes.smaller(low_v, v), lanes.larger(high_v, v)
-                height = lanes.larger(height, square * splat(1 + slack) - u * u - v * v)
-                widest = lanes.larger(widest, square)
-            pad, at = slack * np.sqrt(lanes.largest(widest)), 2 * n_features
-            discs[group, at, lane] = lanes.smallest(low_u) - pad
-            discs[group, at + 1, lane] = lanes.largest(high_u) + pad
-            discs[group, at + 2, lane] = lanes.smallest(low_v) - pad
-            discs[group, at + 3, lane] = lanes.largest(high_v) + pad
-            discs[group, at + 4, lane] = np.sqrt(lanes.largest(height)) + pad
-
-
-@step
-def _axes(
-    centres: np.ndarray,
-    tile: int,
-    along: object,
-    across: object,
-    frame: np.ndarray,
-    axes: np.ndarray,
-) -> None:
-    """Set the frame's axes to the members' trends with `along` and `across`, made orthonormal."""
-    n_features = centres.shape[1]
-    uu = uv = vv = 0.0
-    for j in range(n_features):
-        offset = load(centres, (tile * n_features + j) * WIDTH) - spread(frame, j)
-        u, v = np.float64(lanes.total(offset * along)), np.float64(lanes.total(offset * across))
-        axes[0, j], axes[1, j] = u, v
-        uu, uv, vv = uu + u * u, uv + u * v, vv + v * v
-    overlap = uv / uu if uu > 0 else 0.0
-    rest = vv - overlap * uv
-    # An axis too short to normalise accurately is left as zero, which keeps the bound true.
-    unit_u = 1 / np.sqrt(uu) if uu > 0 else 0.0
-    unit_v = 1 / np.sqrt(rest) if rest > 1e-6 * vv else 0.0
-    for j in range(n_features):
-        frame[1, j] = axes[0, j] * unit_u
-        frame[2, j] = (axes[1, j] - overlap * axes[0, j]) * unit_v
-
-
-@step
-def _project(centres: np.ndarray, tile: int, frame: np.ndarray) -> tuple:
-    """The members' squared distances from the frame's centre, and their two coordinates in it."""
-    n_features = centres.shape[1]
-    square = u = v = splat(0)
-    for j in range(n_features):
-        offset = load(centres, (tile * n_features + j) * WIDTH) - spread(frame, j)
-        square = square + offset * offset
-        u = u + offset * spread(frame, n_features + j)
-        v = v + offset * spread(frame, 2 * n_features + j)
-    return square, u, v
+            fill_disc(tree, centres, discs, group, lane, frame, axes)

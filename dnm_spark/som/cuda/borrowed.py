@@ -7,8 +7,8 @@ from numba.cuda import libdevice
 
 from dnm_spark.som import bounds as _bounds
 from dnm_spark.som import margins as _margins
+from dnm_spark.som import regions as _regions
 from dnm_spark.som import sums as _sums
-from dnm_spark.som import tiles as _tiles
 from dnm_spark.som.cuda import team
 from dnm_spark.som.cuda.card import step
 
@@ -25,7 +25,7 @@ def _for_card(module: ModuleType, **replaced: object) -> Any:
     return copy
 
 
-_rounding = _for_card(_tiles).rounding
+_rounding = _for_card(_regions).rounding
 
 bounds = _for_card(
     _bounds,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnm_spark.errors import DnmError
+from dnm_spark.som import bounds
 from dnm_spark.som.compiled import read_only
 from dnm_spark.som.cuda import descent
 from dnm_spark.som.cuda.card import cuda, free_bytes, launch, select
@@ -64,8 +65,8 @@ class CudaSearch(Search):
             scale=tiles.scale,
             centres=upload(tiles.centres.ravel()),
             live=upload(tiles.live),
-            children=upload(tiles.layout.children),
-            n_leaves=tiles.layout.n_leaves,
+            children=upload(tiles.tree.children),
+            n_leaves=tiles.tree.n_leaves,
         )
 
     def nearest(
@@ -120,6 +121,9 @@ class CudaSearch(Search):
         blocks = -(-n_rows // _SORTING_THREADS)
         launch(descent.sort, blocks, _SORTING_THREADS, query.bins, ranks, upload(starts), order)
         return order, starts[:: tree.n_leaves].tolist()
+
+    def _flat(self, kind: int) -> bool:
+        return kind == bounds.PLAIN
 
     def _regions_on_card(self, kind: int) -> Any:
         if kind not in self._uploaded_regions:
