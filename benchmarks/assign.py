@@ -8,7 +8,7 @@ from benchmarks import inputs
 from benchmarks.measure import table, timed
 from dnm_spark import pipeline
 from dnm_spark.ml import DeepNeuralMapModel
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
 
 OPTIONS = pipeline.Options(overwrite=True, quiet=True)
 

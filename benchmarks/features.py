@@ -18,8 +18,8 @@ from astropy.table import Table
 from benchmarks import inputs
 from benchmarks.measure import ratios, timed
 from dnm_spark import Run, pipeline
-from dnm_spark.settings import KINDS
-from dnm_spark.spark.session import own_session
+from dnm_spark.settings import AUTOENCODERS
+from dnm_spark.spark.runtime.session import own_session
 
 SIZES = (3000, "40x40"), (300_000, "200x200")
 OPTIONS = pipeline.Options(overwrite=True, quiet=True)
@@ -154,7 +154,7 @@ def uses(fit: Callable, table: Path) -> Cases:
 
 def networks(fit: Callable, _: Path) -> Cases:
     yield "plain", fit(autoencoder="basic")
-    yield from ((kind, fit(autoencoder=kind)) for kind in KINDS[1:])
+    yield from ((kind, fit(autoencoder=kind)) for kind in AUTOENCODERS[1:])
     yield "conv, 4x4 images", fit(autoencoder="conv", image="4x4")
     yield "cluster term", fit(autoencoder="basic", cluster_weight=1)
     yield "two workers", fit(autoencoder="basic", workers=2)

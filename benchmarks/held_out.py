@@ -11,7 +11,7 @@ from benchmarks import inputs
 from dnm_spark import pipeline
 from dnm_spark.comparison.design import Design
 from dnm_spark.report.comparison import tables
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
 from dnm_spark.tables.arrays import as_lists
 
 

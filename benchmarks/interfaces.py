@@ -17,7 +17,7 @@ from benchmarks import inputs
 from benchmarks.measure import table, timed
 from dnm_spark import SOM, pipeline
 from dnm_spark.ml import DeepNeuralMap
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
 from tests.sessions import connect_server
 
 SIZES = (3000, (40, 40)), (3_000_000, (300, 300))

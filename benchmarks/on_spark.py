@@ -16,9 +16,9 @@ from dnm_spark.som.plan import Plan
 from dnm_spark.som.summary import Sampling
 from dnm_spark.som.sums import FixedPoint
 from dnm_spark.som.training import train
-from dnm_spark.spark.encode import Latent
-from dnm_spark.spark.map_source import SparkSource
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
+from dnm_spark.spark.stages.encode import Latent
+from dnm_spark.spark.stages.map import SparkSource
 
 
 def run() -> None:

@@ -4,7 +4,7 @@ from benchmarks import inputs
 from dnm_spark import pipeline
 from dnm_spark.comparison.design import Design
 from dnm_spark.report.comparison import tables
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
 
 EXPERIMENTS = {
     "dim064": ({}, Design(test_rows=410, paper=True)),

@@ -9,16 +9,16 @@ import numpy as np
 
 from benchmarks import inputs
 from benchmarks.measure import table, timed
-from dnm_spark.model import Model
-from dnm_spark.progress import following
+from dnm_spark.model.trained import Model
 from dnm_spark.settings import Settings
-from dnm_spark.spark.encode import encode
-from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.session import own_session
-from dnm_spark.spark.table import ParquetTable
-from dnm_spark.spark.train_autoencoder import train_autoencoder
-from dnm_spark.spark.work import spark_work
-from dnm_spark.spark.writing import write
+from dnm_spark.spark.io.table import ParquetTable
+from dnm_spark.spark.io.writing import write
+from dnm_spark.spark.runtime.cleanup import spark_work
+from dnm_spark.spark.runtime.session import own_session
+from dnm_spark.spark.stages.autoencoder import train_autoencoder
+from dnm_spark.spark.stages.encode import encode
+from dnm_spark.storage.relay import watching
+from dnm_spark.tables.learning import chosen, learn_preparation
 
 ROWS, FEATURES, EPOCHS = 4_000_000, 32, 30
 
@@ -61,13 +61,13 @@ def _two_against_one(selection, preparation, log: Path):
             early_stopping=False,
             neighbour_weight=0,
         )
-        heard: dict[int, float] = {}  # when an epoch ended
-        with following(log, lambda line: heard.update({int(line.split()[0]): time.perf_counter()})):
+        seen: dict[int, float] = {}  # when an epoch ended
+        with watching(log, lambda line: seen.update({int(line.split()[0]): time.perf_counter()})):
             whole, trained = timed(
                 lambda: train_autoencoder(selection, preparation, settings, log), 0
             )
         shutil.rmtree(log)
-        first = min(heard)
+        first = min(seen)
         network = trained.network
         loss = float(np.mean((network.decode(network.encode(unseen)) - unseen) ** 2))
         row(
@@ -75,7 +75,7 @@ def _two_against_one(selection, preparation, log: Path):
             epochs,
             str(rate),
             f"{loss:.4f}",
-            (heard[epochs] - heard[first]) * epochs / max(epochs - first, 1),
+            (seen[epochs] - seen[first]) * epochs / max(epochs - first, 1),
             whole,
         )
         return loss, network

@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks import inputs
 from benchmarks.measure import table
 from dnm_spark import pipeline
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
 
 FEATURES = ["u-g", "g-r", "r-i", "i-z", "z-y", "i"]
 QUIET = pipeline.Options(overwrite=True, quiet=True)

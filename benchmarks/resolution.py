@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import inputs
 from dnm_spark import pipeline
 from dnm_spark.report.comparison import tables
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
 
 
 def run() -> None:

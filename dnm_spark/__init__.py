@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dnm_spark.estimator import SOM
     from dnm_spark.map_features import MapEnsemble, MapFeatures
-    from dnm_spark.run import Run
+    from dnm_spark.model.run import Run
 
 __all__ = ["SOM", "MapEnsemble", "MapFeatures", "Run"]
 
@@ -14,7 +14,7 @@ _MODULES = {
     "SOM": "estimator",
     "MapEnsemble": "map_features",
     "MapFeatures": "map_features",
-    "Run": "run",
+    "Run": "model.run",
 }
 
 

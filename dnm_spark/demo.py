@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dnm_spark import paths
+from dnm_spark.storage import paths
 
 SETTINGS = {"label": "digit", "image": (8, 8), "map": (60, 80)}
 

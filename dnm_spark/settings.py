@@ -29,8 +29,8 @@ from dnm_spark.errors import DnmError
 if TYPE_CHECKING:
     from dnm_spark.som.plan import Plan
 
-Kind = Literal["basic", "sparse", "contractive", "denoising", "conv", "none"]
-KINDS = get_args(Kind)[:-1]
+AutoencoderKind = Literal["basic", "sparse", "contractive", "denoising", "conv", "none"]
+AUTOENCODERS = get_args(AutoencoderKind)[:-1]
 
 
 def listed(value: Any) -> Any:
@@ -160,7 +160,9 @@ class TableSettings(ReadSettings):
 
 
 class AutoencoderSettings(_Group):
-    autoencoder: Kind = _setting("basic", "The network in front of the map; none is a plain SOM.")
+    autoencoder: AutoencoderKind = _setting(
+        "basic", "The network in front of the map; none is a plain SOM."
+    )
     latent: PositiveInt | None = _setting(
         None, "Length of the latent vectors. Default: 12, or the number of features if fewer.", "N"
     )
@@ -207,6 +209,16 @@ class AutoencoderSettings(_Group):
     @property
     def convolutional(self) -> bool:
         return self.autoencoder == "conv" or (self.autoencoder == "denoising" and bool(self.image))
+
+    def image_shape(self, n_values: int) -> tuple[int, ...]:
+        """The height, width and channels of a row's features; one line unless `image` is set."""
+        shape = (*(self.image or (1, n_values)), 1)[:3]
+        if math.prod(shape) != n_values:
+            raise DnmError(
+                f"--image {'x'.join(map(str, self.image or ()))} has {math.prod(shape):,} "
+                f"values, but there are {n_values:,} features."
+            )
+        return shape
 
     def n_latent(self, n_features: int) -> int:
         return n_features if self.autoencoder == "none" else self.latent or min(12, n_features)

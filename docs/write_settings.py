@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dnm_spark.flags import flag, meaning
+from dnm_spark.cli.flags import flag, meaning
 from dnm_spark.ml.params import param_name
 from dnm_spark.settings import ReadSettings, Settings
 

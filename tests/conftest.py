@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dnm_spark.spark.work import spark_work
+from dnm_spark.spark.runtime.cleanup import spark_work
 from tests import sessions
 
 hypothesis.settings.register_profile(

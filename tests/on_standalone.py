@@ -11,8 +11,8 @@ from dnm_spark.autoencoder.ranks import joined
 from dnm_spark.demo import digits
 from dnm_spark.errors import DnmError
 from dnm_spark.ml import SelfOrganizingMap
-from dnm_spark.spark.arrow import PACKED, gathered, pack
-from dnm_spark.spark.barrier import check_slots, rendezvous
+from dnm_spark.spark.runtime.arrow import PACKED, gathered, pack
+from dnm_spark.spark.runtime.barrier import check_slots, rendezvous
 
 
 def main(folder, placed, unshared):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from dnm_spark.settings import Settings
-from dnm_spark.spark.arrow import PACKED, gathered, pack
-from dnm_spark.spark.inputs import find_source
-from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.work import spark_work
+from dnm_spark.spark.io.inputs import find_source
+from dnm_spark.spark.runtime.arrow import PACKED, gathered, pack
+from dnm_spark.spark.runtime.cleanup import spark_work
+from dnm_spark.tables.learning import chosen, learn_preparation
 
 
 def read(spark, path, **settings):
@@ -22,9 +22,9 @@ def read(spark, path, **settings):
         choice, derivation = chosen(table, given)
         every = Settings(features=choice.features)
         selection, learned = learn_preparation(table, choice, derivation, every)
-        numbers = selection.numbers
+        extractor = selection.extractor
         packed = selection.rows.map(
-            lambda batches: (pack((numbers(b), b["id"].to_pylist())) for b in batches), PACKED
+            lambda batches: (pack((extractor(b), b["id"].to_pylist())) for b in batches), PACKED
         )
         values, ids = zip(*gathered(packed), strict=True)
     ids = [one for some in ids for one in some]

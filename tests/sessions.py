@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pyspark
 
-from dnm_spark.spark.session import own_session
+from dnm_spark.spark.runtime.session import own_session
 
 MODES = "local", "local-cluster", "connect"
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}

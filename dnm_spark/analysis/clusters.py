@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from dnm_spark.analysis.cells import nearest_seeds
 from dnm_spark.analysis.outliers import completed
 from dnm_spark.analysis.peaks import density_peaks
 from dnm_spark.analysis.purity import commonest
+from dnm_spark.analysis.watershed import nearest_seeds
 from dnm_spark.som.lattice import Lattice
 from dnm_spark.som.plan import MAX_SAMPLE_VALUES
 from dnm_spark.som.rows import Rows

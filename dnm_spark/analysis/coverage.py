@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy.sparse import csgraph
 
-from dnm_spark.analysis.cells import equal_cells, touching
+from dnm_spark.analysis.watershed import equal_cells, touching
 from dnm_spark.som.lattice import Lattice
 
 ROWS_PER_CELL = 10  # a fair reference leaves such a cell empty once in thousands of times

@@ -1,6 +1,6 @@
 """How well the neurons, taken as a sample, stand for the rows: popsom's embedding accuracy.
 
-It needs only a `Tally` of the rows, and tallies of partitions add up.
+It needs only a `Histograms` of the rows, and tallies of partitions add up.
 """
 
 import math
@@ -20,7 +20,7 @@ _MOST_EDGE_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
-class Tally:
+class Histograms:
     moments: Moments
     bins: np.ndarray  # per feature, the weight below each edge, on it, ..., and above the last
 
@@ -29,8 +29,8 @@ class Tally:
         values, weights = read_only(rows.values), read_only(rows.weights_or_ones())
         return cls(Moments.of(values, rows.weights), _bins(values, weights, read_only(edges)))
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.moments + other.moments, self.bins + other.bins)
+    def __add__(self, other: "Histograms") -> "Histograms":
+        return Histograms(self.moments + other.moments, self.bins + other.bins)
 
 
 def edges_of(codebook: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ def edges_of(codebook: np.ndarray) -> np.ndarray:
 class Embedding:
     """Compares a codebook with the tally of some rows at `edges_of(codebook)`."""
 
-    def __init__(self, codebook: np.ndarray, tally: Tally) -> None:
+    def __init__(self, codebook: np.ndarray, tally: Histograms) -> None:
         self._codebook, self._bins = codebook, tally.bins
         self._rows = tally.moments
         self._neurons = Moments.of(codebook.reshape(-1, codebook.shape[-1]), None)

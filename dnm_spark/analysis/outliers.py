@@ -20,7 +20,7 @@ def completed(values: np.ndarray, bmus: np.ndarray, codebook: np.ndarray) -> np.
 
 
 @dataclass(frozen=True)
-class Misfit:
+class OutlierModel:
     """The map and the autoencoder each count by the share of variance that they fail to explain."""
 
     typical: np.ndarray  # per neuron, the distance of the rows round it
@@ -30,7 +30,7 @@ class Misfit:
     @staticmethod
     def learn(
         sample: Rows, found: Matches, codebook: np.ndarray, lattice: Lattice, network_share: float
-    ) -> "Misfit":
+    ) -> "OutlierModel":
         bmus, roots = found.neurons[:, 0], np.sqrt(found.distances[:, 0])
         # A mean of square roots is hardly moved by the outliers themselves.
         sums = np.stack([np.bincount(bmus, w, lattice.size) for w in (roots, None)], axis=-1)
@@ -41,7 +41,7 @@ class Misfit:
         left = np.sum((values - codebook.reshape(lattice.size, -1)[bmus]) ** 2, axis=1).mean()
         variance = Moments.of(values, None).variance.sum()
         share = max(float(left / variance), 1e-9) if variance else 1.0
-        return Misfit(np.maximum(typical, 1e-30).astype(np.float32), share, network_share)
+        return OutlierModel(np.maximum(typical, 1e-30).astype(np.float32), share, network_share)
 
     def scores(
         self, neurons: np.ndarray, distances: np.ndarray, unexplained: np.ndarray | None = None

@@ -10,7 +10,7 @@ from dnm_spark.autoencoder.network import Layer
 from dnm_spark.settings import AutoencoderSettings
 
 
-class Autoencoder:
+class KerasAutoencoder:
     def __init__(self, n_features: int, grid: Grid | None, settings: AutoencoderSettings) -> None:
         down, up = _convolutional(grid, settings) if grid else _dense(n_features, settings)
         latent = settings.n_latent(n_features)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dnm_spark.autoencoder.grid import Grid
-from dnm_spark.autoencoder.losses import Batch
+from dnm_spark.autoencoder.losses import TrainingBatch
 from dnm_spark.autoencoder.network import Inlet
 from dnm_spark.autoencoder.ranks import Ranks
 from dnm_spark.autoencoder.shard import Shard
@@ -71,7 +71,7 @@ class Feed:
         self.validation_weight = float(held[:, -1].sum())
         self.validation = self._validation(held) if self.validation_weight else None
 
-    def next_round(self) -> Batch:
+    def next_round(self) -> TrainingBatch:
         batches = self._batches(next(self._chunks))
         if self._neighbours and self._jitter:
             pairs = self._neighbours.pairs(self.steps, self._n_pairs)
@@ -84,7 +84,7 @@ class Feed:
         while True:
             yield supply[self._random.integers(_NOISE_STARTS) :][: math.prod(shape)].reshape(shape)
 
-    def _validation(self, held: np.ndarray) -> Batch:
+    def _validation(self, held: np.ndarray) -> TrainingBatch:
         rows = np.resize(held, (math.ceil(len(held) / self._size) * self._size, held.shape[1]))
         rows[len(held) :, -1] = 0
         rows[:, -1] /= rows[:, -1].mean()
@@ -94,10 +94,12 @@ class Feed:
             return batches._replace(pairs=pairs)
         return batches
 
-    def _batches(self, rows: np.ndarray) -> Batch:
+    def _batches(self, rows: np.ndarray) -> TrainingBatch:
         values = self.inlet.placed(rows[:, :-1]).reshape(-1, self._size, self.inlet.width)
         no_noise = np.zeros((len(values), 1, 1), np.float32)
-        return Batch(values, rows[:, -1].reshape(-1, self._size), values[:, :0], no_noise, no_noise)
+        return TrainingBatch(
+            values, rows[:, -1].reshape(-1, self._size), values[:, :0], no_noise, no_noise
+        )
 
 
 def _level(rows: np.ndarray, ranks: Ranks) -> tuple[np.ndarray, float]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dnm_spark.errors import DnmError
 from dnm_spark.settings import AutoencoderSettings
 
 
@@ -14,19 +13,14 @@ from dnm_spark.settings import AutoencoderSettings
 class Grid:
     """An image, padded below and to the right so that every stage can halve it."""
 
-    image: tuple[int, int, int]  # height, width, channels
+    image: tuple[int, ...]  # height, width, channels
     stages: int
 
     @staticmethod
     def of(settings: AutoencoderSettings, n_values: int) -> "Grid | None":
         """None for a dense network."""
-        image = (*(settings.image or (1, n_values)), 1)[:3]
-        if math.prod(image) != n_values:
-            raise DnmError(
-                f"--image {'x'.join(map(str, settings.image or ()))} has {math.prod(image):,} "
-                f"values, but there are {n_values:,} features."
-            )
-        return Grid(image, len(settings.filters)) if settings.convolutional else None  # type: ignore[arg-type]
+        image = settings.image_shape(n_values)
+        return Grid(image, len(settings.filters)) if settings.convolutional else None
 
     def pool(self, stage: int) -> tuple[int, int]:
         """A side that is down to one pixel is left alone."""

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from dnm_spark.autoencoder.architectures import Autoencoder
+from dnm_spark.autoencoder.architectures import KerasAutoencoder
 from dnm_spark.autoencoder.network import Inlet
 from dnm_spark.settings import AutoencoderSettings
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     """One step's inputs or, with one more axis in front, a round's."""
 
     values: Any  # (rows, inputs): placed but not yet centred, with NaN where missing
@@ -21,13 +21,15 @@ class Batch(NamedTuple):
 
 
 class Objective:
-    def __init__(self, model: Autoencoder, inlet: Inlet, settings: AutoencoderSettings) -> None:
+    def __init__(
+        self, model: KerasAutoencoder, inlet: Inlet, settings: AutoencoderSettings
+    ) -> None:
         self.model, self._n_features, self._settings = model, len(inlet.places), settings
         self._mean, self._spread = inlet.placed(inlet.mean[None]), inlet.spread
         #: While fine-tuning: the map's neurons, and the centre of each one's cluster.
         self.map: tuple[tf.Variable, tf.Variable] | None = None
 
-    def __call__(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def __call__(self, batch: TrainingBatch) -> tuple[tf.Tensor, tf.Tensor]:
         """The loss, and the mean squared reconstruction error in it. Missing values count as 0."""
         model, settings, n = self.model, self._settings, batch.values.shape[0]
         given = (tf.concat([batch.values, batch.pairs], 0) - self._mean) / self._spread

@@ -1,26 +1,18 @@
 """Loading TensorFlow into a task, and the sums that ranks exchange through Horovod."""
 
-import ctypes
-import gc
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from dnm_spark.autoencoder.network import Trained
-from dnm_spark.autoencoder.shard import Shard
+from dnm_spark.autoencoder.horovod_build import INSTALL_COMMAND, horovod_installed
 from dnm_spark.errors import DnmError
-from dnm_spark.horovod_build import INSTALL_COMMAND, horovod_installed
-from dnm_spark.quiet import output_to
-from dnm_spark.settings import Settings
+from dnm_spark.progress.quiet import output_to
 
 
-class Epoch(NamedTuple):
+class EpochReport(NamedTuple):
     """One that has just ended."""
 
     number: int
@@ -64,39 +56,11 @@ class Ranks:
             action()
 
 
-def train_rank(
-    blocks: Iterable[np.ndarray],
-    expected_rows: int,
-    used: Sequence[bool],
-    settings: Settings,
-    threads: int,
-    on_epoch: Callable[[Epoch], None] = lambda _: None,
-    state: dict[str, np.ndarray] | None = None,
-    cards: Sequence[int] = (),
-) -> Trained:
-    """Train on `blocks`, together with whatever other ranks there are."""
-    with (
-        tempfile.TemporaryDirectory(prefix="dnm-shard-") as folder,
-        joined(threads, cards) as ranks,
-    ):
-        from dnm_spark.autoencoder.training import Training
-
-        random = np.random.default_rng([settings.seed, ranks.rank])
-        shard = Shard(blocks, sum(used) + 1, expected_rows, Path(folder), random)
-        with threadpool_limits(threads):
-            trained = Training(shard, used, settings, ranks).run(on_epoch, state)
-    # The process goes on to hold a map, and glibc would keep what the compiler has freed.
-    gc.collect()
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-    return trained
-
-
 @contextmanager
-def joined(threads: int, cards: Sequence[int] = ()) -> Iterator[Ranks]:
+def joined(threads: int, gpus: Sequence[int] = ()) -> Iterator[Ranks]:
     """Load TensorFlow and join the ranks that the `HOROVOD_*` variables describe.
 
-    TensorFlow sees only the GPUs in `cards`, or every rank of a host would crowd onto the first.
+    TensorFlow sees only the GPUs in `gpus`, or every rank of a host would crowd onto the first.
     """
     os.environ.update(
         KERAS_BACKEND="tensorflow",
@@ -115,7 +79,7 @@ def joined(threads: int, cards: Sequence[int] = ()) -> Iterator[Ranks]:
         tensorflow.get_logger().setLevel("ERROR")  # it takes each new model for a wasteful retrace
         present = tensorflow.config.list_physical_devices("GPU")
         with suppress(RuntimeError):  # a reused process keeps the devices that it began with
-            own = [card for number, card in enumerate(present) if number in cards]
+            own = [gpu for number, gpu in enumerate(present) if number in gpus]
             tensorflow.config.set_visible_devices(own, "GPU")
         if horovod_installed():
             try:

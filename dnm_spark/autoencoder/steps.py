@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dnm_spark.autoencoder.losses import Batch, Objective
+from dnm_spark.autoencoder.losses import Objective, TrainingBatch
 from dnm_spark.autoencoder.ranks import Ranks
 
 MOMENTUM = 0.7
@@ -41,7 +41,7 @@ class Steps:
             variable.assign(state[f"adam.{i}"][self._ranks.rank])
 
     @tf.function(autograph=False)
-    def round(self, batches: Batch) -> None:
+    def round(self, batches: TrainingBatch) -> None:
         """One step per batch, then the average."""
         self._steps(batches)
         horovod = self._ranks.horovod
@@ -56,8 +56,8 @@ class Steps:
         self.assign(average + MOMENTUM * velocity)
 
     @tf.function(jit_compile=True, autograph=False)
-    def _steps(self, batches: Batch) -> None:
-        def step(batch: Batch) -> tuple[float, float]:
+    def _steps(self, batches: TrainingBatch) -> None:
+        def step(batch: TrainingBatch) -> tuple[float, float]:
             with tf.GradientTape() as tape:
                 loss, _ = self._objective(batch)
             self.optimizer.apply(tape.gradient(loss, self._variables), self._variables)
@@ -66,7 +66,7 @@ class Steps:
         _means(step, batches)
 
     @tf.function(jit_compile=True, autograph=False)
-    def evaluate(self, batches: Batch) -> tf.Tensor:
+    def evaluate(self, batches: TrainingBatch) -> tf.Tensor:
         """The mean loss and the mean reconstruction error."""
         return _means(self._objective, batches)
 
@@ -85,9 +85,9 @@ class Steps:
             variable.assign(tf.reshape(part, variable.shape))
 
 
-def _means(two_figures: Callable[[Batch], tuple], batches: Batch) -> tf.Tensor:
+def _means(two_figures: Callable[[TrainingBatch], tuple], batches: TrainingBatch) -> tf.Tensor:
     def add(i: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return i + 1, total + two_figures(Batch(*(part[i] for part in batches)))
+        return i + 1, total + two_figures(TrainingBatch(*(part[i] for part in batches)))
 
     count = batches.values.shape[0]
     return tf.while_loop(lambda i, _: i < count, add, (0, tf.zeros(2)))[1] / count

@@ -11,12 +11,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dnm_spark.autoencoder.architectures import Autoencoder, as_arrays
+from dnm_spark.autoencoder.architectures import KerasAutoencoder, as_arrays
 from dnm_spark.autoencoder.clustering import neurons_and_centres
 from dnm_spark.autoencoder.feed import Feed
 from dnm_spark.autoencoder.losses import Objective
 from dnm_spark.autoencoder.network import Network, Trained
-from dnm_spark.autoencoder.ranks import Epoch, Ranks
+from dnm_spark.autoencoder.ranks import EpochReport, Ranks
 from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.autoencoder.steps import Steps
 from dnm_spark.autoencoder.stopping import SLOWDOWN, Stopping
@@ -33,16 +33,16 @@ class Training:
         self._shard, self._settings, self._ranks = shard, settings, ranks
         self.feed = Feed(shard, used, settings, ranks)
         keras.utils.set_random_seed(settings.seed)  # every rank gets the same first weights
-        self._model = Autoencoder(sum(used), self.feed.grid, settings)
+        self._model = KerasAutoencoder(sum(used), self.feed.grid, settings)
         self._objective = Objective(self._model, self.feed.inlet, settings)
         self.steps = self._new_steps()
 
     def run(
-        self, on_epoch: Callable[[Epoch], None], state: dict[str, np.ndarray] | None = None
+        self, on_epoch: Callable[[EpochReport], None], state: dict[str, np.ndarray] | None = None
     ) -> Trained:
         """Train to the end; only rank 0 calls `on_epoch`.
 
-        With an `Epoch.state`, training goes on from there, exactly as it would have.
+        With an `EpochReport.state`, training goes on from there, exactly as it would have.
         """
         feed, best = self.feed, None
         stopping = Stopping(self._settings, feed.rounds * feed.steps)
@@ -69,7 +69,7 @@ class Training:
             with self._ranks.on_request(now) as gathered:
                 if self._ranks.rank == 0:
                     number = len(stopping.losses)
-                    on_epoch(Epoch(number, stopping.limit, loss, stopping.finished, gathered))
+                    on_epoch(EpochReport(number, stopping.limit, loss, stopping.finished, gathered))
         if self._settings.early_stopping:
             self.steps.assign(best)
         if self._settings.cluster_weight:

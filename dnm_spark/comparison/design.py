@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnm_spark.errors import DnmError
-from dnm_spark.settings import KINDS, Settings, listed
+from dnm_spark.settings import AUTOENCODERS, Settings, listed
 from dnm_spark.som.rows import Rows
 
 TEST_SHARE = 0.2
@@ -35,7 +35,7 @@ class Design:
     def trials(self, values: Mapping[str, Any]) -> list[list[Settings]]:
         """Per autoencoder and seed, the settings of each map. `autoencoder` and `map` are lists."""
         values = {name: value for name, value in values.items() if value is not None}
-        kinds = listed(values.pop("autoencoder", ["none", *KINDS]))
+        kinds = listed(values.pop("autoencoder", ["none", *AUTOENCODERS]))
         shapes = values.pop("map", "20x25")
         shapes = [shapes] if isinstance(shapes, tuple) else listed(shapes)
         base = Settings().changed((PAPER_SETTINGS if self.paper else {}) | values)

@@ -10,11 +10,11 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 from dnm_spark.analysis.convergence import convergence, sampled_topographic_accuracy
-from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
+from dnm_spark.analysis.embedding import Embedding, Histograms, edges_of
 from dnm_spark.analysis.purity import class_counts, commonest, neighbour_agreement, purity
 from dnm_spark.analysis.starbursts import centroids
-from dnm_spark.autoencoder.ranks import train_rank
 from dnm_spark.autoencoder.shard import as_block
+from dnm_spark.autoencoder.worker import train_rank
 from dnm_spark.comparison.design import Design, Sample
 from dnm_spark.estimator import SOM
 from dnm_spark.settings import Settings
@@ -89,7 +89,7 @@ def _fit(som: SOM, rows: Rows, random: np.random.Generator) -> _Fitted:
     som.fit(rows.values, sample_weight=rows.weights, errors=rows.errors)
     seconds = time.perf_counter() - start
     apart = som.best_units(rows.values, rows.errors).apart(som.lattice_)[som.labels_ >= 0]
-    tally = Tally.of(for_training(rows, som.metric), edges_of(som.codebook_))
+    tally = Histograms.of(for_training(rows, som.metric), edges_of(som.codebook_))
     embedding = Embedding(som.codebook_, tally).accuracy
     estimate = convergence(embedding, sampled_topographic_accuracy(apart, random))
     return _Fitted(som, seconds, estimate, convergence(embedding, 1 - apart.mean()))

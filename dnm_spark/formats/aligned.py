@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.cells import from_astropy
+from dnm_spark.formats.cell_types import is_number
 from dnm_spark.formats.header import is_units
-from dnm_spark.formats.kinds import is_number
+from dnm_spark.formats.numpy_columns import from_astropy
 
 #: A line such as `#   4 MAG_APER  Fixed aperture magnitudes`.
 _NUMBERED = re.compile(r"#\s*+(\d++)\s++([A-Za-z][-\w]*+)(?!\s++[-+.\d]++(\s|$))")

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from dnm_spark.errors import DnmError
+from dnm_spark.formats.cell_types import CellType
 from dnm_spark.formats.dialect import MISSING_SPELLINGS, NOT_UTF8, Dialect, comment_pattern
-from dnm_spark.formats.kinds import Kind
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.spellings import exact, has_padding, numbers, typed
 from dnm_spark.tables.arrays import trimmed
@@ -18,12 +18,12 @@ from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.layout import noted
 
 _TYPES = {
-    Kind.REAL: pa.float64(),
-    Kind.ROUND: pa.float64(),
-    Kind.WHOLE: pa.int64(),
-    Kind.BOOLEAN: pa.bool_(),
+    CellType.REAL: pa.float64(),
+    CellType.ROUND: pa.float64(),
+    CellType.WHOLE: pa.int64(),
+    CellType.BOOLEAN: pa.bool_(),
 }
-_MAY_BE_PADDED = Kind.WHOLE, Kind.ROUND
+_MAY_BE_PADDED = CellType.WHOLE, CellType.ROUND
 _COMMENTED_ROWS = (
     "Some lines that start with # look like rows, and were skipped as comments; "
     "if they are data, put their first cell in quotes."
@@ -37,7 +37,7 @@ def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
     text = set(map(finder.find, [*request.text, *filter(finder.has, request.verbatim)]))
     numeric = set() if request.columns is None else kinds.keys() - text
     numeric -= set(map(finder.find, request.typed))
-    kinds |= dict.fromkeys(text, Kind.TEXT)
+    kinds |= dict.fromkeys(text, CellType.TEXT)
     marks = dialect.commas.marks if set(dialect.commas.decimal) - text else "."
     block, warnings = _without_comments(block, dialect)
 
@@ -57,7 +57,9 @@ def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
     last = next(reversed(columns))
     if last.startswith("Unnamed: ") and columns[last].type == pa.null():  # a separator ends lines
         del columns[last]
-    unsure = (n for n in columns if kinds[n] is not Kind.TEXT and columns[n].type == pa.string())
+    unsure = (
+        n for n in columns if kinds[n] is not CellType.TEXT and columns[n].type == pa.string()
+    )
     padded = [name for name in unsure if has_padding(columns[name])]
     warnings += dialect.warnings
     notes = noted(dialect.annotations, warnings=warnings, padded=padded)
@@ -78,7 +80,7 @@ def _without_comments(block: bytes, dialect: Dialect) -> tuple[bytes, list[str]]
 
     block = re.sub(comment_pattern(dialect.comment, dialect.separator).encode(), dropped, block)
     separator = dialect.separator.strip(" ").encode() or None
-    may_be_data = next(iter(dialect.kinds.values())) in (Kind.TEXT, Kind.EMPTY) and any(
+    may_be_data = next(iter(dialect.kinds.values())) in (CellType.TEXT, CellType.EMPTY) and any(
         re.match(rb"#[^\s#]", line) and len(line.split(separator)) >= len(dialect.kinds)
         for line in comments
     )
@@ -91,7 +93,7 @@ def _fed(block: bytes) -> bytes:
 
 
 def _delimited(
-    block: bytes, dialect: Dialect, kinds: dict[str, Kind], numeric: Collection[str], marks: str
+    block: bytes, dialect: Dialect, kinds: dict[str, CellType], numeric: Collection[str], marks: str
 ) -> pa.Table:
     """The cells: typed by pyarrow where all are spelled plainly, as they mostly are, or as text."""
     if dialect.separator == " ":
@@ -100,7 +102,9 @@ def _delimited(
     if has_quotes and block.count(b'"') % 2:
         _check_quotes(block, dialect)
     types = {name: _TYPES.get(kind, pa.string()) for name, kind in kinds.items()}
-    types |= {n: pa.float64() for n in numeric if kinds[n] not in (Kind.BOOLEAN, Kind.ARRAY)}
+    types |= {
+        n: pa.float64() for n in numeric if kinds[n] not in (CellType.BOOLEAN, CellType.ARRAY)
+    }
     whole = [name for name in kinds if kinds[name] in _MAY_BE_PADDED and name not in numeric]
     if whole and _has_leading_zeros(block, dialect.separator):  # pyarrow would drop them
         types |= dict.fromkeys(whole, pa.string())
@@ -108,7 +112,7 @@ def _delimited(
     if has_quotes and len(table) < block.rstrip().count(b"\n") + 1:  # two open quotes pair up
         _check_quotes(block, dialect)
     # Among reals alone, a line of separators may be a row whose every value is missing.
-    only_reals = set(dialect.kinds.values()) <= {Kind.REAL, Kind.ROUND, Kind.EMPTY}
+    only_reals = set(dialect.kinds.values()) <= {CellType.REAL, CellType.ROUND, CellType.EMPTY}
     if not only_reals and all(map(_has_empty_cell, table)):
         blank = rf'[\r\n](?:[ {dialect.separator}]|"")++(?![^\r\n])'
         filled, count = re.subn(blank.encode(), b"", b"\n" + block)

@@ -12,7 +12,7 @@ from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, MTX, PACKED, PARQU
 from dnm_spark.tables.columns import some_of
 
 #: Gives the first bytes of a file, unpacked.
-Start = Callable[[str], bytes]
+FirstBytes = Callable[[str], bytes]
 
 _PLAIN_TEXT = rf"\.(txt|dat|cat|ascii|tbl|ipac|raw|counts?|htseq|sf){PACKED}"
 _ABOUT_THE_DATA = (
@@ -35,7 +35,11 @@ class Chosen(NamedTuple):
 
 
 def choose(
-    names: Collection[str], wanted: str | None, where: str, start: Start, hidden: Iterable[str] = ()
+    names: Collection[str],
+    wanted: str | None,
+    where: str,
+    start: FirstBytes,
+    hidden: Iterable[str] = (),
 ) -> Chosen:
     """`wanted` is the format that the user gave. `hidden` files are at most warned of."""
     if not names:
@@ -60,7 +64,7 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def _by_name(
-    names: Collection[str], wanted: str | None, where: str, start: Start
+    names: Collection[str], wanted: str | None, where: str, start: FirstBytes
 ) -> tuple[Format, list[str]]:
     about = set(matching(_ABOUT_THE_DATA, names))
     names = [name for name in names if name not in about] or list(names)
@@ -88,7 +92,7 @@ def _by_name(
 
 
 def _more_tables(
-    others: list[str], data: list[str], where: str, start: Start, wanted: str | None
+    others: list[str], data: list[str], where: str, start: FirstBytes, wanted: str | None
 ) -> list[str]:
     """Those of the `.txt` files and the like, beside `.csv` files, that are more of the table."""
     if not others:

@@ -13,8 +13,16 @@ from dataclasses import dataclass, field
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.aligned import Aligned, recognise
+from dnm_spark.formats.cell_types import (
+    MISSING,
+    CellType,
+    Commas,
+    commas_in,
+    is_number,
+    kind_of,
+    present,
+)
 from dnm_spark.formats.header import Header, Record, find_header
-from dnm_spark.formats.kinds import MISSING, Commas, Kind, commas_in, is_number, kind_of, present
 from dnm_spark.tables.columns import some_of
 
 SEPARATORS = "\t;|,"
@@ -29,13 +37,13 @@ _GEO = "!"
 _NO_COMMENTS = "(?!)"
 
 #: The columns that a program writes before its measurements, and the kinds of those with labels.
-_LEADING_COLUMNS: list[dict[str, Kind | None]] = [
+_LEADING_COLUMNS: list[dict[str, CellType | None]] = [
     # featureCounts, which lists the exons of a gene as 11869;12613
-    dict.fromkeys(["Geneid", "Chr", "Start", "End", "Strand"], Kind.TEXT) | {"Length": None},
+    dict.fromkeys(["Geneid", "Chr", "Start", "End", "Strand"], CellType.TEXT) | {"Length": None},
     # plink --recode A
-    dict.fromkeys(["FID", "IID", "PAT", "MAT"], Kind.TEXT) | {"SEX": None, "PHENOTYPE": None},
+    dict.fromkeys(["FID", "IID", "PAT", "MAT"], CellType.TEXT) | {"SEX": None, "PHENOTYPE": None},
     # GEO's series matrix
-    {"ID_REF": Kind.TEXT},
+    {"ID_REF": CellType.TEXT},
 ]
 
 csv.field_size_limit(2**31 - 1)  # by default it refuses a cell of over 128 kB
@@ -44,7 +52,7 @@ csv.field_size_limit(2**31 - 1)  # by default it refuses a cell of over 128 kB
 @dataclass(frozen=True)
 class Dialect:
     start: int  # the number of bytes above the first row
-    kinds: dict[str, Kind]  # of every column
+    kinds: dict[str, CellType]  # of every column
     separator: str
     comment: str  # the pattern of a comment's start
     aligned: Aligned | None = None  # if astropy splits the lines into cells
@@ -97,17 +105,19 @@ def sniff(head: Sequence[bytes]) -> Dialect:
     kinds = {name: kind_of(column) for name, column in cells.items()}
     leading = next((c for c in _LEADING_COLUMNS if list(c) == header.names[: len(c)]), {})
     kinds |= {name: kind for name, kind in leading.items() if kind}
-    numeric = {name: cells[name] for name in kinds if kinds[name] in (Kind.REAL, Kind.ROUND)}
+    numeric = {
+        name: cells[name] for name in kinds if kinds[name] in (CellType.REAL, CellType.ROUND)
+    }
     commas = commas_in(numeric)
     if lists := commas.lists:
         header.warnings.append(f"The commas in {some_of(lists)} are taken for lists, kept as text.")
-    arrays = (name for name in kinds if kinds[name] is Kind.ARRAY)
+    arrays = (name for name in kinds if kinds[name] is CellType.ARRAY)
     ragged = [
         n for n in arrays if len({len(c[1:-1].replace(",", " ").split()) for c in cells[n]}) > 1
     ]
     return Dialect(
         start=sum(map(len, head[: header.end])),
-        kinds=kinds | dict.fromkeys(lists, Kind.TEXT),
+        kinds=kinds | dict.fromkeys(lists, CellType.TEXT),
         separator=separator,
         comment=comment,
         multiline=any("\n" in "".join(record.cells) for record in records[:-1]),
@@ -132,7 +142,7 @@ def comment_pattern(comment: str, separators: str) -> str:
 def _of_aligned(aligned: Aligned, lines: list[str], start: int) -> Dialect:
     comment = _NO_COMMENTS if aligned.declares_types else _HASH
     table = aligned.cells([x for x in lines[aligned.end :] if not re.match(rf" *{comment}", x)])
-    kinds = dict.fromkeys(table.column_names, Kind.TEXT)  # which leaves astropy's types alone
+    kinds = dict.fromkeys(table.column_names, CellType.TEXT)  # which leaves astropy's types alone
     for name in kinds:
         if table[name].type == "string" and not aligned.declares_types:
             kinds[name] = kind_of(present(table[name].drop_null().to_pylist()))

@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 from astropy.table import Table, meta
 
-from dnm_spark.formats.cells import from_astropy
 from dnm_spark.formats.dialect import is_archive_ecsv
+from dnm_spark.formats.numpy_columns import from_astropy
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import opened
 

@@ -16,14 +16,14 @@ from dnm_spark.formats import htseq
 from dnm_spark.formats.choosing import choose, matching
 from dnm_spark.formats.lakehouse import check_plain, marks_around
 from dnm_spark.formats.listing import each_once, entry_of, is_hidden, listing
-from dnm_spark.formats.matching import Columns, columns_of
+from dnm_spark.formats.matching import MatchedColumns, columns_of
 from dnm_spark.formats.parts import from_file
 from dnm_spark.formats.registry import CSV, FCS, ORC, PARQUET, Format, naming, start_of, tables_in
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import is_packed
 from dnm_spark.formats.transposing import ID_COLUMN, transposed
-from dnm_spark.paths import absolute
 from dnm_spark.settings import ReadSettings
+from dnm_spark.storage.paths import absolute
 from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.layout import notes_of, with_notes
 
@@ -45,7 +45,7 @@ class Files:
     top: Path
     sizes: Mapping[str, int]  # by each file's path below `top`, in order
     settings: ReadSettings
-    stamp: str  # changes when a file does
+    fingerprint: str  # changes when a file does
 
     @staticmethod
     def at(path: Path, settings: ReadSettings) -> "Files":
@@ -64,8 +64,12 @@ class Files:
         sizes = {name: entries[name].size for name in names}
         if form is CSV and any(sizes.values()):  # Spark writes a file for an empty partition too
             sizes = {name: size for name, size in sizes.items() if size}
-        stamp = [str(top), [(name, *entries[name]) for name in names], _beside(form, top, names)]
-        return Files(form, top, sizes, settings, repr(stamp))
+        fingerprint = [
+            str(top),
+            [(name, *entries[name]) for name in names],
+            _beside(form, top, names),
+        ]
+        return Files(form, top, sizes, settings, repr(fingerprint))
 
     @property
     def paths(self) -> list[Path]:
@@ -132,7 +136,7 @@ class Files:
         return self.form.wide and len(self.sizes) > 1 and not self.transposes
 
     @cached_property
-    def _columns(self) -> Columns:
+    def _columns(self) -> MatchedColumns:
         def head(name: str) -> pa.Schema:
             tables = self.read(Piece((name,)), Request(self.settings, table_bytes=_HEAD_BYTES))
             return next(tables, pa.table({})).schema

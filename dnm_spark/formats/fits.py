@@ -12,8 +12,8 @@ from astropy.io import fits
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats import colfits
-from dnm_spark.formats.cells import as_column, masks_of, unpacked
 from dnm_spark.formats.matrix import unique
+from dnm_spark.formats.numpy_columns import as_column, masks_of, unpacked
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import opened
 from dnm_spark.tables.layout import with_notes

@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats import pandas_store, tenx
-from dnm_spark.formats.cells import as_column, masks_of, unpacked
+from dnm_spark.formats.numpy_columns import as_column, masks_of, unpacked
 from dnm_spark.formats.request import Request
-from dnm_spark.paths import is_remote
+from dnm_spark.storage.paths import is_remote
 from dnm_spark.tables.columns import some_of
 from dnm_spark.tables.layout import with_notes
 
-Reader = Callable[[Request], Iterator[pa.Table]]
+PartReader = Callable[[Request], Iterator[pa.Table]]
 
 
 def opened(path: Path) -> h5py.File:
@@ -44,8 +44,8 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
             ) from None
 
 
-def _tables(file: h5py.File, path: Path) -> dict[str, Reader]:
-    found: dict[str, Reader] = {}
+def _tables(file: h5py.File, path: Path) -> dict[str, PartReader]:
+    found: dict[str, PartReader] = {}
     groups = [file]
     frames: list[str] = []
     file.visititems(lambda _, item: groups.append(item) if isinstance(item, h5py.Group) else None)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.kinds import Kind, is_number, kind_of, present
+from dnm_spark.formats.cell_types import CellType, is_number, kind_of, present
 
 _UNIT = re.compile(
     r"[\[(].*[\])]|\w+[/^].+|%|h:?m:?s|d:?m:?s|(?i:deg(rees?)?|rad|arc(sec|min)|[mu]as|pix(els?)?"
@@ -140,7 +140,7 @@ def _has_values(cells: Sequence[str]) -> bool:
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:
-    return kind_of(cells) in (Kind.REAL, Kind.ROUND, Kind.WHOLE)
+    return kind_of(cells) in (CellType.REAL, CellType.ROUND, CellType.WHOLE)
 
 
 def _is_far(value: float, cells: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.listing import Entry
-from dnm_spark.paths import is_remote
+from dnm_spark.storage.paths import is_remote
 
 #: What marks a table that Spark can load from its folder, and the data source that does it.
 TABLE_MARKS = {"_delta_log": "delta", ".hoodie": "hudi", "metadata/version-hint.text": "iceberg"}

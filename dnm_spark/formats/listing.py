@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dnm_spark.errors import DnmError
-from dnm_spark.paths import files_in, is_remote
+from dnm_spark.storage.paths import files_in, is_remote
 
 _CHANGES = "mtime", "LastModified", "ETag", "updated", "last_modified"
 _ANNDATA_STORE = re.compile(r"(|.*/)obs/(\.zattrs|\.zarray|zarr\.json)")

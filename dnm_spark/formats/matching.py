@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from dnm_spark.formats.merging import Member, merged, respelled
 from dnm_spark.formats.registry import Format, naming, start_of
-from dnm_spark.paths import is_remote
+from dnm_spark.storage.paths import is_remote
 
 
-class Columns(NamedTuple):
+class MatchedColumns(NamedTuple):
     schema: pa.Schema  # every column of every file
     own: dict[str, dict[str, str]]  # for each file, its own name for each column that it has
 
@@ -32,7 +32,7 @@ def matched(
 
 def columns_of(
     form: Format, files: Mapping[str, Path], head: Callable[[str], pa.Schema]
-) -> Columns:
+) -> MatchedColumns:
     """Gather the columns of all the files, from the schema that `head` gives for each.
 
     Parsing thousands of files on the driver would take long, so `head` is only called for a file
@@ -52,7 +52,7 @@ def columns_of(
     for member in members:
         changed = respelled(member.schema.names, known)
         spellings.append({changed.get(name, name): name for name in member.schema.names})
-    return Columns(schema, {file: spellings[number] for file, number in numbers.items()})
+    return MatchedColumns(schema, {file: spellings[number] for file, number in numbers.items()})
 
 
 def _headers_of(form: Format, paths: Sequence[Path]) -> Iterator[list[bytes]]:

@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.cells import as_column
+from dnm_spark.formats.numpy_columns import as_column
 from dnm_spark.formats.request import Request
 from dnm_spark.tables.columns import some_of
 
 #: Gives a column's values in a slice of the rows. None stands for a column of pickled objects.
-Columns = dict[str, Callable[[slice], pa.Array] | None]
+ColumnReaders = dict[str, Callable[[slice], pa.Array] | None]
 
 
 def read(group: h5py.Group, request: Request) -> Iterator[pa.Table]:
@@ -51,7 +51,7 @@ def stored_rows(array: h5py.Dataset, rows: slice) -> np.ndarray:
     return values
 
 
-def _fixed(group: h5py.Group) -> tuple[int, Columns]:
+def _fixed(group: h5py.Group) -> tuple[int, ColumnReaders]:
     """The fixed format has an array for each block of columns of one type."""
     if "values" in group:
         axis, order = "index", [_name(group.attrs["name"]) or "0"]
@@ -62,7 +62,7 @@ def _fixed(group: h5py.Group) -> tuple[int, Columns]:
         blocks = [(_labels(group[f"block{n}_items"]), group[f"block{n}_values"]) for n in count]
     else:
         raise DnmError("Its columns have several levels of names; save the frame as Parquet.")
-    columns: Columns = {}
+    columns: ColumnReaders = {}
     for names, array in blocks:
         block = _cached(array)
         for i, name in enumerate(names):
@@ -71,7 +71,7 @@ def _fixed(group: h5py.Group) -> tuple[int, Columns]:
             )
             columns[name] = None if array.dtype.kind == "O" else reader
 
-    index: Columns = {}
+    index: ColumnReaders = {}
     for n in range(group.attrs.get(f"{axis}_nlevels", 1)):
         codes = group.get(f"{axis}_label{n}")
         array = group[axis if codes is None else f"{axis}_level{n}"]
@@ -84,7 +84,7 @@ def _fixed(group: h5py.Group) -> tuple[int, Columns]:
     return n_rows, _joined(index, {name: columns[name] for name in order})
 
 
-def _table(group: h5py.Group) -> tuple[int, Columns]:
+def _table(group: h5py.Group) -> tuple[int, ColumnReaders]:
     """The table format has one array of records, with a field for each block of columns."""
     array = group["table"]
     records, info = _cached(array), _words(group.attrs["info"])
@@ -113,7 +113,7 @@ def _table(group: h5py.Group) -> tuple[int, Columns]:
 
         return values
 
-    columns: Columns = {}
+    columns: ColumnReaders = {}
     for field in fields[1:]:
         names = _words(array.attrs[f"{field}_kind"])
         if len(names) != np.prod(array.dtype[field].shape):
@@ -122,12 +122,12 @@ def _table(group: h5py.Group) -> tuple[int, Columns]:
     words = about("index")
     name = words[words.index("index_name") + 1] if "index_name" in words else None
     keeps_index = name or not _counts_rows(lambda rows: records(rows)["index"], len(array))
-    index: Columns = {name or "__index_level_0__": reader("index", 0)} if keeps_index else {}
+    index: ColumnReaders = {name or "__index_level_0__": reader("index", 0)} if keeps_index else {}
     order = [name for name in _words(group.attrs["non_index_axes"])[1:] if name in columns]
     return len(array), _joined(index, {name: columns[name] for name in [*order, *columns]})
 
 
-def _joined(index: Columns, columns: Columns) -> Columns:
+def _joined(index: ColumnReaders, columns: ColumnReaders) -> ColumnReaders:
     """The index comes first. A column of the same name keeps it, and the index gives way."""
     return {f"{n}_index" if n in columns else n: x for n, x in index.items()} | columns
 

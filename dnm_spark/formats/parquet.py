@@ -22,7 +22,7 @@ from dnm_spark.formats.hive import folder_type, folder_values
 from dnm_spark.formats.merging import Member, merged, respelled
 from dnm_spark.formats.parquet_file import ParquetFile
 from dnm_spark.formats.request import Request
-from dnm_spark.paths import absolute
+from dnm_spark.storage.paths import absolute
 from dnm_spark.tables.arrays import field_of, fields_of, is_plain, width_of
 from dnm_spark.tables.layout import noted, notes_of
 

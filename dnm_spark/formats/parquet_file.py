@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.matrix import unique
 from dnm_spark.formats.registry import PARQUET, naming
-from dnm_spark.paths import is_remote
+from dnm_spark.storage.paths import is_remote
 
 
 class ParquetFile(NamedTuple):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from dnm_spark.formats.column_types import cast_exactly, portable_type
 from dnm_spark.formats.merging import Member, merged, respelled
 from dnm_spark.formats.request import COLUMN_BYTES, TABLE_BYTES
-from dnm_spark.paths import creating
+from dnm_spark.storage.paths import creating
 from dnm_spark.tables.arrays import is_vector
 from dnm_spark.tables.batching import runs_of
 

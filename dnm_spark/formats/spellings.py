@@ -8,7 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.kinds import GROUPED_BY_POINT, LONG_WHOLE, MISSING, POINTED, Kind, kind_of
+from dnm_spark.formats.cell_types import (
+    GROUPED_BY_POINT,
+    LONG_WHOLE,
+    MISSING,
+    POINTED,
+    CellType,
+    kind_of,
+)
 from dnm_spark.tables.arrays import trimmed
 from dnm_spark.tables.layout import notes_of
 
@@ -16,7 +23,7 @@ _MISSING = pa.array(sorted(MISSING))
 _ADVICE = "correct it, --exclude the column from a map, or convert it with --text."
 
 
-def typed(cells: pa.ChunkedArray, name: str, kind: Kind, marks: str) -> pa.ChunkedArray:
+def typed(cells: pa.ChunkedArray, name: str, kind: CellType, marks: str) -> pa.ChunkedArray:
     """The cells in the type of their column's `kind`, or as written if that loses something.
 
     `marks` are the decimal marks that they may have.
@@ -24,45 +31,45 @@ def typed(cells: pa.ChunkedArray, name: str, kind: Kind, marks: str) -> pa.Chunk
     if cells.type != pa.string():
         return cells
     cells = trimmed(cells)
-    if kind in (Kind.TEXT, Kind.PADDED):
+    if kind in (CellType.TEXT, CellType.PADDED):
         return cells
-    if kind is Kind.WHOLE and (whole := exact(cells)).type != pa.string():
+    if kind is CellType.WHOLE and (whole := exact(cells)).type != pa.string():
         return whole
     values = _present(cells)
-    if kind is Kind.REAL:
+    if kind is CellType.REAL:
         return _reals(values, name, marks)
-    if kind is Kind.EMPTY:  # the file's first lines did not tell
+    if kind is CellType.EMPTY:  # the file's first lines did not tell
         if values.null_count == len(values):
             return pa.chunked_array([pa.nulls(len(values))])
         found = kind_of(values.drop_null()[:100].to_pylist())
-        kind = found if found in (Kind.BOOLEAN, Kind.ARRAY) else kind
-    if kind is Kind.ARRAY:
+        kind = found if found in (CellType.BOOLEAN, CellType.ARRAY) else kind
+    if kind is CellType.ARRAY:
         return _arrays(values, name)
-    if kind is Kind.BOOLEAN:
+    if kind is CellType.BOOLEAN:
         words = pc.utf8_lower(values)
         return pc.equal(words, "true") if _all_match(words, "true|false") else cells
     if has_padding(values):
         return cells
-    if kind is not Kind.ROUND and _all_match(values, r"-?\d+(\.0*)?"):
+    if kind is not CellType.ROUND and _all_match(values, r"-?\d+(\.0*)?"):
         for whole in pa.int64(), pa.decimal128(38):
             with suppress(pa.ArrowInvalid):
                 return pc.replace_substring_regex(values, r"\.0*$", "").cast(whole)
         return cells
-    if kind is not Kind.ROUND and len(_matching(values, LONG_WHOLE)):
+    if kind is not CellType.ROUND and len(_matching(values, LONG_WHOLE)):
         return cells
     try:
         return _reals(values, name, marks)
     except DnmError:
-        if kind is Kind.EMPTY:
+        if kind is CellType.EMPTY:
             return cells
         raise
 
 
-def numbers(cells: pa.ChunkedArray, name: str, kind: Kind, marks: str) -> pa.ChunkedArray:
+def numbers(cells: pa.ChunkedArray, name: str, kind: CellType, marks: str) -> pa.ChunkedArray:
     """Like `typed`, for a column that must hold reals or arrays of them. True is 1."""
-    if kind in (Kind.BOOLEAN, Kind.ARRAY, Kind.EMPTY):
+    if kind in (CellType.BOOLEAN, CellType.ARRAY, CellType.EMPTY):
         cells = typed(cells, name, kind, marks)
-    cells = typed(cells, name, Kind.REAL, marks)
+    cells = typed(cells, name, CellType.REAL, marks)
     return cells if pa.types.is_list(cells.type) else cells.cast(pa.float64(), safe=False)
 
 

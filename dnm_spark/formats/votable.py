@@ -9,8 +9,8 @@ from astropy.io import votable
 from astropy.io.votable.exceptions import W30, W46, W51
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.cells import as_column
 from dnm_spark.formats.matrix import unique
+from dnm_spark.formats.numpy_columns import as_column
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import opened
 from dnm_spark.tables.layout import with_notes

@@ -6,12 +6,12 @@ from pyspark.ml import Estimator
 from pyspark.ml.util import DefaultParamsReadable, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
-from dnm_spark import tracking
 from dnm_spark.errors import DnmError
 from dnm_spark.ml import models
 from dnm_spark.ml.params import AutoencoderParams, LatentOutput, MapParams, TableParams
-from dnm_spark.ml.storage import Writer
+from dnm_spark.ml.storage import StageWriter
 from dnm_spark.ml.training import trained
+from dnm_spark.model import tracking
 from dnm_spark.settings import Settings
 
 
@@ -19,7 +19,7 @@ class _Estimator(TableParams, Estimator, DefaultParamsReadable, MLWritable):
     _model_class: type[models.Fitted]
 
     def write(self) -> MLWriter:
-        return Writer(self, None)
+        return StageWriter(self, None)
 
     def _fit(self, dataset: DataFrame) -> models.Fitted:
         given, vector = self.given_settings(), self.getOrDefault("featuresCol")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dnm_spark.errors import DnmError
 from dnm_spark.ml.params import TableParams, param_name
-from dnm_spark.model import Model
+from dnm_spark.model.trained import Model
 from dnm_spark.tables.columns import Finder, some_of
 
 

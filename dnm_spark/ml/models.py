@@ -12,10 +12,10 @@ from pyspark.sql import functions as F
 from dnm_spark.errors import DnmError
 from dnm_spark.ml.inputs import stand_ins
 from dnm_spark.ml.params import AutoencoderParams, LatentOutput, MapParams, TableParams
-from dnm_spark.ml.storage import Reader, Writer
-from dnm_spark.model import Model
-from dnm_spark.placing import PLACE, InMemory
-from dnm_spark.spark.scoring import scored
+from dnm_spark.ml.storage import StageReader, StageWriter
+from dnm_spark.model.placing import PLACE, InMemory
+from dnm_spark.model.trained import Model
+from dnm_spark.spark.stages.transform import scored
 
 
 class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
@@ -28,12 +28,12 @@ class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
         return self.model.metrics
 
     def write(self) -> MLWriter:
-        return Writer(self, self.model)
+        return StageWriter(self, self.model)
 
     @classmethod
     def read(cls) -> MLReader:
         """It also loads a run folder."""
-        return Reader(cls)
+        return StageReader(cls)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         prefix = self.getOrDefault("outputPrefix") if isinstance(self, MapParams) else None

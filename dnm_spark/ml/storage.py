@@ -12,15 +12,15 @@ from typing import Any
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader
 from pyspark.sql import SparkSession
 
-from dnm_spark import paths
 from dnm_spark.errors import DnmError
-from dnm_spark.model import Model
-from dnm_spark.spark.tasks import is_connect
+from dnm_spark.model.trained import Model
+from dnm_spark.spark.runtime.tasks import is_connect
+from dnm_spark.storage import paths
 
 _CHUNK_BYTES = 16 << 20  # Spark Connect refuses a row of over 128 MB
 
 
-class Writer(DefaultParamsWriter):
+class StageWriter(DefaultParamsWriter):
     def __init__(self, stage: Any, model: Model | None) -> None:
         super().__init__(stage)
         self._model = model
@@ -46,7 +46,7 @@ class Writer(DefaultParamsWriter):
                 _upload(self.sparkSession, file, f"{path}/model/{file.name}")
 
 
-class Reader(MLReader):
+class StageReader(MLReader):
     def __init__(self, stage_class: type) -> None:
         super().__init__()
         self._class = stage_class

@@ -6,24 +6,24 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from dnm_spark.analysis.umatrix import umatrix
-from dnm_spark.model import Model
-from dnm_spark.records import autoencoder_record, prepare_record
+from dnm_spark.model.trained import Model
+from dnm_spark.pipeline.records import autoencoder_record, prepare_record
 from dnm_spark.settings import Settings
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.devices import Device
 from dnm_spark.som.training import train
-from dnm_spark.spark.arrow import PACKED, pack, unpack
-from dnm_spark.spark.barrier import check_horovod, check_slots
-from dnm_spark.spark.cards import check_cards
-from dnm_spark.spark.encode import encode
-from dnm_spark.spark.frames import FrameTable
-from dnm_spark.spark.map_source import SparkSource
-from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.results import with_clusters
-from dnm_spark.spark.scan import Scan
-from dnm_spark.spark.tasks import tasks_for
-from dnm_spark.spark.train_autoencoder import train_autoencoder
-from dnm_spark.spark.work import kept, spark_work
+from dnm_spark.spark.io.frames import FrameTable
+from dnm_spark.spark.runtime.arrow import PACKED, pack, unpack
+from dnm_spark.spark.runtime.barrier import check_horovod, check_slots
+from dnm_spark.spark.runtime.cleanup import persisted, spark_work
+from dnm_spark.spark.runtime.gpus import check_gpus
+from dnm_spark.spark.runtime.scan import Scan
+from dnm_spark.spark.runtime.tasks import tasks_for
+from dnm_spark.spark.stages.autoencoder import train_autoencoder
+from dnm_spark.spark.stages.encode import encode
+from dnm_spark.spark.stages.map import SparkSource
+from dnm_spark.spark.stages.results import with_clusters
+from dnm_spark.tables.learning import chosen, learn_preparation
 
 
 def trained(frame: DataFrame, settings: Settings, device: Device | None) -> Model:
@@ -32,7 +32,7 @@ def trained(frame: DataFrame, settings: Settings, device: Device | None) -> Mode
     check_horovod(settings.workers if is_deep else 1)
     with spark_work():
         check_slots(spark, settings.workers if is_deep else 1)
-        check_cards(spark, device or "cpu")
+        check_gpus(spark, device or "cpu")
         table = FrameTable(frame)
         selection, preparation = learn_preparation(table, *chosen(table, settings), settings)
         model = Model(settings, preparation, {})
@@ -56,7 +56,7 @@ class _KeptLatent:
 
     def __init__(self, vectors: Scan, shape: tuple[int, int]) -> None:
         self.shape, self.tasks = shape, tasks_for(vectors.frame.sparkSession, shape[0] * shape[1])
-        self._blocks = kept(vectors.map(lambda batches: map(pack, batches), PACKED))
+        self._blocks = persisted(vectors.map(lambda batches: map(pack, batches), PACKED))
 
     def scan(self, *, tasks: int | None = None) -> Scan:
         # Each task builds the search and a table of sums, so many small ones would be slow.

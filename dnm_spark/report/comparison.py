@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from dnm_spark import paths
 from dnm_spark.analysis.starbursts import centroids
 from dnm_spark.comparison.trial import Outcome
 from dnm_spark.report import drawing
+from dnm_spark.storage import paths
 
 _KEYS = ["autoencoder", "map", "algorithm"]
 

@@ -17,8 +17,8 @@ from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
-from dnm_spark.paths import creating
 from dnm_spark.som.lattice import Lattice
+from dnm_spark.storage.paths import creating
 
 #: For classes and clusters: ten strong colours, then their pale forms.
 CATEGORIES = ListedColormap(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))

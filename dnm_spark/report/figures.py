@@ -14,8 +14,8 @@ from matplotlib.image import AxesImage
 
 from dnm_spark.analysis.starbursts import centroids
 from dnm_spark.errors import DnmError
+from dnm_spark.model.run import Run
 from dnm_spark.report import drawing
-from dnm_spark.run import Run
 
 MOST_PLANES = 12
 _MOST_LABELS = 40

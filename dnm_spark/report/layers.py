@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dnm_spark.model.run import Run
 from dnm_spark.report.drawing import colour_range
-from dnm_spark.run import Run
 
 _LEVELS = 1024
 _ID_BYTES, _PAGE_BYTES = 4_000_000, 21_000_000

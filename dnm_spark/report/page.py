@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from dnm_spark import paths
+from dnm_spark.model.run import Run
 from dnm_spark.report.drawing import CATEGORIES
 from dnm_spark.report.figures import telling_features, write_figures
 from dnm_spark.report.layers import example_ids, layers
 from dnm_spark.report.summary import summary
-from dnm_spark.run import Run
+from dnm_spark.storage import paths
 
 _MOST_CLUSTERS, _MOST_COLUMNS = 100, 200
 _NOTABLE = 0.5  # standard deviations

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import TableSettings
-from dnm_spark.tables import bands
+from dnm_spark.tables import photometry
 
 #: pandas and R save their index under these names; a row counter says nothing about a row.
 _INDEX_PREFIXES = ("__index_level_", "Unnamed: ")
@@ -16,7 +16,7 @@ AUTO = ["auto"]
 
 
 @dataclass(frozen=True)
-class Choice:
+class ColumnChoice:
     """The table's own names for the columns that play each part."""
 
     features: tuple[str, ...]
@@ -86,7 +86,7 @@ def find(name: str, columns: Collection[str]) -> str:
 
 def choose(
     numeric: Mapping[str, bool], settings: TableSettings, annotations: Collection[str] = ()
-) -> tuple[Choice, list[str], list[str]]:
+) -> tuple[ColumnChoice, list[str], list[str]]:
     """The choice; the bands among its features, which come first; and the other features.
 
     `numeric` tells, for each column in the table's order, whether it holds numbers.
@@ -119,18 +119,18 @@ def choose(
     )
     errors = [] if settings.errors == AUTO else expand(settings.errors)
     taken |= {*categories, *errors}
-    colours = bands.magnitudes(free) if settings.colours == AUTO else expand(settings.colours)
+    colours = photometry.magnitudes(free) if settings.colours == AUTO else expand(settings.colours)
     if any(map(finder.is_pattern, settings.colours)):
-        colours, errors = bands.in_band_order(colours), bands.in_band_order(errors)
+        colours, errors = photometry.in_band_order(colours), photometry.in_band_order(errors)
     if len(colours) == 1:
         raise DnmError(f"A colour needs two bands, and --colours gives only '{colours[0]}'.")
     plain = expand(settings.features or ["*"] * (not colours))
     features = tuple(dict.fromkeys(colours + plain))
     if not features and not categories:
         raise DnmError(f"No numeric feature column is left among {some_of(numeric)}.")
-    if settings.errors == AUTO and not (errors := bands.errors_of(features, free)):
+    if settings.errors == AUTO and not (errors := photometry.errors_of(features, free)):
         raise DnmError(f"No columns look like the errors of {some_of(features)}; list them.")
-    choice = Choice(features, tuple(errors), weight, id_, label, categories=categories)
+    choice = ColumnChoice(features, tuple(errors), weight, id_, label, categories=categories)
     if label in (*choice.numeric, *categories):
         raise DnmError(f"'{label}' is the label, so it cannot also be used in training.")
     return check_numeric(choice, numeric), colours, plain
@@ -143,7 +143,7 @@ def matching(entries: Sequence[str], numeric: Mapping[str, bool]) -> list[str]:
     return list({n: 0 for pattern, names in found for n in names if numeric[n] or not pattern})
 
 
-def check_numeric(choice: Choice, numeric: Mapping[str, bool]) -> Choice:
+def check_numeric(choice: ColumnChoice, numeric: Mapping[str, bool]) -> ColumnChoice:
     for name in (*choice.numeric, *choice.counted):
         if not numeric[name]:
             hint = "; --one-hot makes features of text" if name in choice.features else ""

@@ -1,6 +1,6 @@
 """What the id and the label are called in results."""
 
-from dnm_spark.tables.columns import Choice
+from dnm_spark.tables.columns import ColumnChoice
 
 POSITION = "row_id"
 
@@ -12,7 +12,7 @@ _OWN_COLUMNS = {
 }
 
 
-def carried_names(choice: Choice) -> dict[str, str]:
+def carried_names(choice: ColumnChoice) -> dict[str, str]:
     """For `id` and `label`: as in the table, unless that name is taken."""
     names, taken = {}, set(_OWN_COLUMNS)
     for part, name in ("id", choice.id or POSITION), ("label", choice.label):

@@ -13,12 +13,12 @@ from dnm_spark.analysis.moments import Moments
 from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
-from dnm_spark.tables.bands import check_same_bands
-from dnm_spark.tables.columns import Choice, Finder, check_numeric
+from dnm_spark.tables.columns import ColumnChoice, Finder, check_numeric
 from dnm_spark.tables.counts import looks_like_counts
 from dnm_spark.tables.derivation import Derivation
+from dnm_spark.tables.extraction import COUNTS_PER_ROW, Extractor
 from dnm_spark.tables.extremes import Extremes
-from dnm_spark.tables.numbers import COUNTS_PER_ROW, Numbers
+from dnm_spark.tables.photometry import check_same_bands
 from dnm_spark.tables.scaling import Tallies
 
 
@@ -70,7 +70,7 @@ class Cleaning:
 class Preparation:
     """Lists have an entry per feature."""
 
-    choice: Choice
+    choice: ColumnChoice
     widths: dict[str, int | None]  # of the feature and error columns; None for a plain one
     features: list[str]
     missing: list[int]
@@ -90,14 +90,14 @@ class Preparation:
 
     @staticmethod
     def of(
-        numbers: Numbers, cleaning: Cleaning, tallies: Tallies, centre: list, spread: list
+        extractor: Extractor, cleaning: Cleaning, tallies: Tallies, centre: list, spread: list
     ) -> "Preparation":
         moments = tallies.moments
         if not moments.mass.any():
             raise DnmError("No row can be mapped: each has zero weight or only missing values.")
         return Preparation(
-            choice=numbers.choice,
-            widths={name: numbers.widths[name] for name in numbers.choice.numeric},
+            choice=extractor.choice,
+            widths={name: extractor.widths[name] for name in extractor.choice.numeric},
             features=cleaning.derivation.names(cleaning.read),
             missing=(moments.rows - moments.present).tolist(),
             used=(moments.mass > 0).tolist(),
@@ -136,7 +136,7 @@ class Preparation:
 
     @cached_property
     def cleaning(self) -> Cleaning:
-        read = Numbers(self.choice, self.widths, {}).features
+        read = Extractor(self.choice, self.widths, {}).features
         return Cleaning(read, bool(self.choice.errors), self.extremes, self.derivation)
 
     def __call__(self, matrix: np.ndarray, weight: str | None) -> Rows:
@@ -182,9 +182,9 @@ class Preparation:
         used = slice(None) if all(self.used) else np.array(self.used)
         return used, np.array(self.centre)[used], np.array(self.spread)[used]
 
-    def for_table(self, numbers: Numbers, tallies: Tallies) -> "Preparation":
+    def for_table(self, extractor: Extractor, tallies: Tallies) -> "Preparation":
         """The same treatment, with another table's names and counts."""
-        new = Preparation.of(numbers, self.cleaning, tallies, self.centre, self.spread)
+        new = Preparation.of(extractor, self.cleaning, tallies, self.centre, self.spread)
         kept = "used", "left_out", "scale", "chosen_from", "logged"
         return replace(new, **{name: getattr(self, name) for name in kept})
 
@@ -195,7 +195,7 @@ class Preparation:
         extras: Sequence[str] = (),
         label: str | None = None,
         passed: Sequence[str] = (),
-    ) -> Choice:
+    ) -> ColumnChoice:
         """The same columns of another table, by name. New rows need no id, label or weight.
 
         `label` is carried in place of the model's own.
@@ -205,7 +205,7 @@ class Preparation:
         def carried(name: str | None) -> str | None:
             return finder.find(name) if name and (training or finder.has(name)) else None
 
-        new = Choice(
+        new = ColumnChoice(
             features=tuple(map(finder.find, old.features)),
             errors=tuple(map(finder.find, old.errors)),
             weight=carried(old.weight) if training else None,
@@ -225,10 +225,10 @@ class Preparation:
             )
         return check_numeric(new, columns)
 
-    def check_widths(self, numbers: Numbers) -> None:
+    def check_widths(self, extractor: Extractor) -> None:
         old = self.choice
-        for was, now in zip(old.features + old.errors, numbers.choice.numeric, strict=False):
-            expected, found = self.widths[was] or 1, numbers.widths[now] or 1
+        for was, now in zip(old.features + old.errors, extractor.choice.numeric, strict=False):
+            expected, found = self.widths[was] or 1, extractor.widths[now] or 1
             if found != expected:
                 raise DnmError(
                     f"Column '{now}' has {found} values a row; the model needs {expected}."

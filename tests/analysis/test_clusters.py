@@ -5,7 +5,7 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from dnm_spark import SOM
-from dnm_spark.analysis.cells import equal_cells, nearest_seeds
+from dnm_spark.analysis.watershed import equal_cells, nearest_seeds
 from dnm_spark.errors import DnmError
 from dnm_spark.som.lattice import Lattice
 

@@ -6,13 +6,13 @@ from scipy import stats
 
 from dnm_spark import SOM
 from dnm_spark.analysis.convergence import convergence_measures, sampled_topographic_accuracy
-from dnm_spark.analysis.embedding import Embedding, Tally, edges_of
+from dnm_spark.analysis.embedding import Embedding, Histograms, edges_of
 from dnm_spark.som.rows import Rows
 
 
 def embedding(codebook, X, weights=None):
     edges, rows = edges_of(codebook), Rows(X, weights)
-    first, *rest = (Tally.of(part, edges) for part in rows.batches(len(X) // 3 + 1))
+    first, *rest = (Histograms.of(part, edges) for part in rows.batches(len(X) // 3 + 1))
     return Embedding(codebook, sum(rest, first))
 
 

@@ -6,9 +6,9 @@ import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dnm_spark.autoencoder.architectures import Autoencoder, as_arrays
+from dnm_spark.autoencoder.architectures import KerasAutoencoder, as_arrays
 from dnm_spark.autoencoder.grid import Grid
-from dnm_spark.autoencoder.losses import Batch, Objective, jacobian_norms, neighbour_loss
+from dnm_spark.autoencoder.losses import Objective, TrainingBatch, jacobian_norms, neighbour_loss
 from dnm_spark.autoencoder.network import Inlet, Network
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
@@ -20,7 +20,7 @@ ACTIVATIONS = st.sampled_from(["relu", "tanh", "sigmoid"])
 def built(n_features, rng, **options):
     chosen = Settings(**options)
     grid = Grid.of(chosen, n_features)
-    model = Autoencoder(n_features, grid, chosen)
+    model = KerasAutoencoder(n_features, grid, chosen)
     for variable in model.variables:
         variable.assign(rng.normal(scale=0.4, size=variable.shape))
     return model, grid, chosen
@@ -97,7 +97,7 @@ def test_the_papers_losses_by_hand(rng, kind):
     error = np.nansum((h @ V + c - x) ** 2, axis=1) / 5
     terms = {"sparse": h.sum(axis=1), "contractive": (h * (1 - h)) ** 2 @ (W**2).sum(axis=0)}
     inlet = Inlet(np.full(5, 3, "f4"), 2.0, np.arange(5), 5)
-    batch = Batch(*map(tf.constant, (2 * x + 3, weights, x[:0], noise, 0.0)))
+    batch = TrainingBatch(*map(tf.constant, (2 * x + 3, weights, x[:0], noise, 0.0)))
     expected = np.mean((error + 0.3 * terms.get(kind, 0)) * weights), np.mean(error * weights)
     np.testing.assert_allclose(Objective(model, inlet, chosen)(batch), expected, rtol=1e-5)
 

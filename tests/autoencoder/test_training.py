@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 
 from dnm_spark.autoencoder.network import Layer
-from dnm_spark.autoencoder.ranks import Ranks, train_rank
+from dnm_spark.autoencoder.ranks import Ranks
 from dnm_spark.autoencoder.shard import Shard, as_block
+from dnm_spark.autoencoder.worker import train_rank
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows

@@ -14,8 +14,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 from dnm_spark.errors import DnmError, DnmWarning
 from dnm_spark.formats.files import Files
 from dnm_spark.formats.request import Request
-from dnm_spark.paths import files_in, located
 from dnm_spark.settings import ReadSettings
+from dnm_spark.storage.paths import files_in, located
 from tests import reading
 from tests.conftest import CASES
 from tests.files import read
@@ -189,21 +189,21 @@ def test_a_delta_table_in_object_storage_is_refused(tmp_path):
 )
 def test_the_stamp_changes_with_all_that_is_read(tmp_path, given, changed):
     shutil.copytree(CASES, tmp_path, dirs_exist_ok=True)
-    before = files_at(tmp_path / given).stamp
-    assert files_at(tmp_path / given).stamp == before
+    before = files_at(tmp_path / given).fingerprint
+    assert files_at(tmp_path / given).fingerprint == before
     os.utime(tmp_path / changed, (1, 1))
-    assert files_at(tmp_path / given).stamp != before
+    assert files_at(tmp_path / given).fingerprint != before
 
 
 def test_the_stamp_changes_with_the_target_of_a_link(tmp_path):
     write(tmp_path, {"a": "x\n1\n", "b": "x\n2\n", "t/c.csv": "x\n3\n"})
-    stamps = set()
+    fingerprints = set()
     for target, time in ("a", 1), ("b", 1), ("b", 2):
         os.utime(tmp_path / target, (time, time))
         (link := tmp_path / "t/link.csv").unlink(missing_ok=True)
         link.symlink_to(tmp_path / target)
-        stamps.add(files_at(tmp_path / "t").stamp)
-    assert len(stamps) == 3
+        fingerprints.add(files_at(tmp_path / "t").fingerprint)
+    assert len(fingerprints) == 3
 
 
 def test_a_job_reads_columns_that_some_files_lack(spark, tmp_path):

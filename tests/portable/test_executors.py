@@ -12,17 +12,17 @@ from dnm_spark import SOM
 from dnm_spark.errors import DnmError
 from dnm_spark.som.plan import Plan
 from dnm_spark.som.training import train
-from dnm_spark.spark.barrier import check_slots
-from dnm_spark.spark.encode import Latent
-from dnm_spark.spark.map_source import SparkSource
+from dnm_spark.spark.runtime.barrier import check_slots
+from dnm_spark.spark.stages.encode import Latent
+from dnm_spark.spark.stages.map import SparkSource
 from dnm_spark.tables.arrays import as_lists
 from tests.sessions import alive, wait_until
 
 
 def test_more_ranks_than_slots_fail_with_the_remedy(spark, monkeypatch):
     check_slots(spark, 2)
-    monkeypatch.setattr("dnm_spark.spark.barrier._START_SECONDS", 2)
-    monkeypatch.setattr("dnm_spark.spark.barrier._REPLACING_SECONDS", 0)
+    monkeypatch.setattr("dnm_spark.spark.runtime.barrier._START_SECONDS", 2)
+    monkeypatch.setattr("dnm_spark.spark.runtime.barrier._REPLACING_SECONDS", 0)
     with pytest.raises(DnmError, match=r"3 (workers must run|tasks) at once.*--workers"):
         check_slots(spark, 3)
 

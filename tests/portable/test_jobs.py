@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 
 from dnm_spark import SOM, Run, pipeline
 from dnm_spark.errors import DnmError
-from dnm_spark.spark.shipping import shipped
-from dnm_spark.spark.writing import for_each
+from dnm_spark.spark.runtime.broadcast import broadcast
+from dnm_spark.spark.runtime.scan import for_each
 
 PLAIN = {"autoencoder": "none", "map": "8x6", "scale": "none"}
 
@@ -58,7 +58,7 @@ def test_what_the_session_lacks_is_named(spark, tmp_path):
 
 def test_a_codebook_past_connects_message_limit_reaches_the_tasks(work, rng):
     codebook = rng.random((1000, 1100, 32), np.float32)
-    fetch = shipped(work, codebook, codebook.nbytes)
+    fetch = broadcast(work, codebook, codebook.nbytes)
     found = for_each(work, [0, -1], lambda row: fetch()[row].sum())
     assert found == [codebook[0].sum(), codebook[-1].sum()]
 

@@ -11,8 +11,8 @@ from pyspark.ml.feature import VectorAssembler
 from dnm_spark import SOM, Run
 from dnm_spark.errors import DnmError
 from dnm_spark.ml import Autoencoder, DeepNeuralMap, DeepNeuralMapModel, SelfOrganizingMap
-from dnm_spark.placing import PLACE
-from dnm_spark.spark.failures import SPARK_ERRORS
+from dnm_spark.model.placing import PLACE
+from dnm_spark.spark.runtime.failures import SPARK_ERRORS
 from tests.conftest import FORMAT_1
 
 

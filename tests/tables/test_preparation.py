@@ -11,13 +11,13 @@ from scipy import sparse
 
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
-from dnm_spark.spark.inputs import find_source
-from dnm_spark.spark.prepare import chosen, learn_preparation
-from dnm_spark.spark.scan import Scan
-from dnm_spark.tables import bands
+from dnm_spark.spark.io.inputs import find_source
+from dnm_spark.spark.runtime.scan import Scan
+from dnm_spark.tables import photometry
 from dnm_spark.tables.arrays import from_pandas
+from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
-from dnm_spark.tables.numbers import Numbers
+from dnm_spark.tables.learning import chosen, learn_preparation
 
 
 @pytest.fixture
@@ -40,8 +40,8 @@ def learn(work, tmp_path, monkeypatch):
 def replay(preparation, frame):
     table = from_pandas(frame.iloc[:, ::-1])
     layout = Layout(table.schema)
-    numbers = Numbers.of(preparation.match(layout.numeric), layout, None)
-    return preparation(numbers(table.select(numbers.columns).to_batches()[0]), None)
+    extractor = Extractor.of(preparation.match(layout.numeric), layout, None)
+    return preparation(extractor(table.select(extractor.columns).to_batches()[0]), None)
 
 
 @pytest.mark.parametrize("scale", ["standard", "robust", "minmax"])
@@ -88,10 +88,12 @@ def test_colours_their_errors_and_failed_measurements(learn, rng):
 def test_bands_are_found_by_their_names(magnitude, error):
     columns = ["ra", "redshift", "SPREAD_MODEL_I"]
     columns += [pattern.format(band) for band in "igzr" for pattern in (magnitude, error)]
-    assert bands.magnitudes(columns) == list(map(magnitude.format, "griz"))
-    assert bands.errors_of(bands.magnitudes(columns), columns) == list(map(error.format, "griz"))
+    assert photometry.magnitudes(columns) == list(map(magnitude.format, "griz"))
+    assert photometry.errors_of(photometry.magnitudes(columns), columns) == list(
+        map(error.format, "griz")
+    )
     with pytest.raises(DnmError, match="several kinds of magnitude"):
-        bands.magnitudes([*columns, "psfMag_g", "psfMag_r", "psfMag_i"])
+        photometry.magnitudes([*columns, "psfMag_g", "psfMag_r", "psfMag_i"])
 
 
 def test_a_redshift_z_and_a_pixel_y_are_no_bands(learn, rng):
@@ -112,12 +114,14 @@ def test_a_redshift_z_and_a_pixel_y_are_no_bands(learn, rng):
 def test_fluxes_are_not_subtracted_like_magnitudes(rng, prefix, unit):
     fluxes = unit * rng.lognormal(0, 1, 300) * rng.uniform(0.5, 2, (3, 300)) + 20 * (unit == 0)
     with pytest.raises(DnmError, match="seems to hold fluxes"):
-        bands.check_magnitudes({prefix + b: x for b, x in zip("gri", fluxes, strict=True)}, False)
+        photometry.check_magnitudes(
+            {prefix + b: x for b, x in zip("gri", fluxes, strict=True)}, False
+        )
 
 
 @pytest.mark.parametrize("centre", [-21, -10, 0, 4, 25])
 def test_magnitudes_of_any_zero_point_pass(rng, centre):
-    assert bands.check_magnitudes({b: rng.normal(centre, 2, 300) for b in "gri"}, True) == []
+    assert photometry.check_magnitudes({b: rng.normal(centre, 2, 300) for b in "gri"}, True) == []
 
 
 def test_one_hot_values_match_in_any_formats_spelling(learn):

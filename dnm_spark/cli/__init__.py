@@ -1,0 +1,5 @@
+"""The `dnm` command."""
+
+from dnm_spark.cli.commands import dnm, main
+
+__all__ = ["dnm", "main"]

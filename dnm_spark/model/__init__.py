@@ -1,0 +1,1 @@
+"""The trained model: how it is stored, and what can be done with it without Spark."""

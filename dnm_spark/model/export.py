@@ -1,0 +1,200 @@
+"""Results as one file of a researcher's own kind, joined by id to the table that they are about."""
+
+import importlib.util
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dnm_spark.errors import DnmError
+from dnm_spark.formats import output
+from dnm_spark.formats.files import Files
+from dnm_spark.formats.parquet import ParquetFiles
+from dnm_spark.formats.parts import concatenated, portable
+from dnm_spark.formats.registry import CSV, PARQUET, Format
+from dnm_spark.formats.spellings import partly_text
+from dnm_spark.model.row_order import check_order, model_of
+from dnm_spark.model.trained import Model
+from dnm_spark.settings import Settings
+from dnm_spark.storage import paths
+from dnm_spark.storage.outputs import UNORDERED
+from dnm_spark.storage.runfolder import check_apart, naming_a_full_disk
+from dnm_spark.tables.arrays import as_matrix, width_of
+from dnm_spark.tables.columns import Finder
+from dnm_spark.tables.joining import beside, findings, in_order_of
+from dnm_spark.tables.layout import show_warnings
+
+MAX_BYTES = 8 << 30  # of the results, and of the table
+
+
+def export(
+    results: str | Path,
+    out: str | Path,
+    table: str | Path | None = None,
+    overwrite: bool = False,
+    reading: Mapping[str, Any] | None = None,
+) -> int:
+    """Write a run's rows, or those of `assign` or `lookup`, to the file `out`; return their number.
+
+    With `table`, the file has that table's rows and columns too. No Spark is started.
+    """
+    folder, target = paths.located(results), paths.located(out)
+    kind = re.sub(r"^fit$", "fits", target.suffix.lower()[1:])
+    if kind not in (*output.WRITERS, "h5ad"):
+        raise DnmError(f"{out} must end in .parquet, .csv, .fits or .h5ad.")
+    if (library := {"fits": "astropy", "h5ad": "anndata"}.get(kind)) and not (
+        importlib.util.find_spec(library)
+    ):
+        raise DnmError(f"Writing {kind} files needs `pip install {library}`.")
+    check_apart(target)
+    own = next((folder / n for n in ("assignments", "rows") if (folder / n).exists()), folder)
+    model = None if table is None else model_of(own)
+    files = None if table is None else _files(paths.located(table), reading or {}, model)
+    if files and str(paths.absolute(target)) in map(str, files.paths):
+        raise DnmError(f"{out} is the table itself; export to a copy.")
+    if target.exists() and not overwrite:
+        raise DnmError(f"{out} exists; add --overwrite to replace it.")
+    if kind == "h5ad" and not (files and files.form.name == "h5ad" and len(files.paths) == 1):
+        raise DnmError(
+            "An .h5ad export is a copy of the .h5ad file given as --table; or export a .csv."
+        )
+
+    if files and any((place / UNORDERED).exists() for place in (own, folder / "latent")):
+        raise DnmError(
+            f"{results} came from a table with no lasting order, so its row_id is no position in "
+            f"{table}; map the files themselves, or give the table an id."
+        )
+    rows = _whole(_every(ParquetFiles.written(own)))
+    if files and "neuron" not in rows.column_names:
+        raise DnmError(f"{results} holds no rows on a map, so there is nothing to join to {table}.")
+    with naming_a_full_disk(target):
+        if files and kind == "h5ad":
+            return _into_anndata(rows, model, folder, files, target)
+        if files:
+            source = _read(files, rows.column_names[0])
+            show_warnings(source.schema)
+            check = partial(check_order, model, _as_mapped(files, source, model))
+            rows = beside(source, in_order_of(source, rows, _by_position(model), check))
+        with paths.creating(target) as file:
+            output.WRITERS[kind](rows, file)
+    return len(rows)
+
+
+def _by_position(model: Model | None) -> bool | None:
+    return None if model is None else not model.preparation.choice.id
+
+
+def _files(table: Path, reading: Mapping[str, Any], model: Model | None) -> Files:
+    files = Files.at(table, Settings().changed(reading))
+    same = model.reading(files.form.name) if model else {}
+    return replace(files, settings=Settings().changed(same | dict(reading)))
+
+
+def _every(files: ParquetFiles, schema: pa.Schema | None = None) -> Iterable[pa.Table]:
+    schema = schema or files.schema
+    columns = {name: name for name in schema.names}
+    batches = files.batches(columns, 2**16)
+    return (pa.table(batch).replace_schema_metadata(schema.metadata) for batch in batches)
+
+
+def _is_plain(files: Files, form: Format) -> bool:
+    return files.form is form and not files.transposes
+
+
+def _read(files: Files, id_name: str) -> pa.Table:
+    """Every column of the table, with the types that `dnm convert` would give them."""
+    if _is_plain(files, PARQUET):
+        return _whole(_every(ParquetFiles(files.paths, files.top)))
+    if not files.form.module:
+        raise DnmError(f"Only Spark reads {files.form.name}; `dnm convert` the table first.")
+    if not _is_plain(files, CSV):
+        return _whole(files.every_table())
+    # As a job read it, an id in a text file is not rounded to a real.
+    text = (id_name,) if Finder(files.head().column_names).has(id_name) else ()
+    tables = _held(files.every_table(text=text))
+    if verbatim := partly_text([table.schema for table in tables]):
+        del tables  # before the second copy is read
+        return _whole(files.every_table(text=text, verbatim=verbatim))
+    return _whole(tables)
+
+
+def _as_mapped(files: Files, whole: pa.Table, model: Model | None) -> Iterator[pa.Table]:
+    """The model's columns as a job reads them, which is not always as `whole` holds them."""
+    if _is_plain(files, PARQUET):  # a feature can be a field within a column
+        parquet = ParquetFiles(files.paths, files.top)
+        yield from _every(parquet, parquet.choosable)
+    elif model and _is_plain(files, CSV):  # 007 is a number in a feature, and text elsewhere
+        choice = model.preparation.match(dict.fromkeys(whole.column_names, True))
+        columns = dict.fromkeys([*choice.numeric, *choice.counted, *choice.categories])
+        text = choice.categories.keys() - {*choice.numeric, *choice.counted}
+        yield from filter(len, files.every_table(columns=tuple(columns), text=tuple(text)))
+    else:
+        yield whole
+
+
+def _whole(tables: Iterable[pa.Table]) -> pa.Table:
+    return concatenated(_held(tables), "the table")
+
+
+def _held(tables: Iterable[pa.Table]) -> list[pa.Table]:
+    """The tables in memory, unless they are too large for one file."""
+    held, size = [], 0
+    for table in tables:
+        held.append(portable(table))
+        if (size := size + table.nbytes) > MAX_BYTES:
+            raise DnmError(
+                f"One file takes at most {MAX_BYTES >> 30} GB; join the Parquet folders in Spark."
+            )
+    if not held:
+        raise DnmError("The table has no rows.")
+    return held
+
+
+def _into_anndata(
+    rows: pa.Table, model: Model | None, folder: Path, files: Files, target: Path
+) -> int:
+    """Only `obs` and `obsm` of the copy are touched, so the matrix is never loaded whole."""
+    from dnm_spark.formats import h5ad
+
+    source, by_position = files.paths[0], _by_position(model)
+    with tempfile.TemporaryDirectory() as scratch:
+        with source.open("rb") as old, (copy := Path(scratch, "copy.h5ad")).open("wb") as new:
+            shutil.copyfileobj(old, new)
+        with h5ad.annotating(copy) as (about, obs, obsm):
+            check = partial(check_order, model, files.every_table())
+            own = in_order_of(about, rows, by_position, check)
+            for name, column in findings(own).items():
+                obs[f"dnm_{name}"] = _for_obs(name, column.to_pandas())
+            obsm["X_dnm"] = np.column_stack([own["map_col"], own["map_row"]]).astype(np.float32)
+            if (folder / "latent").exists():
+                latent = _whole(_every(ParquetFiles.written(folder / "latent")))
+                latent = in_order_of(about, latent, by_position, lambda _: None)  # checked above
+                vectors = latent["latent"].combine_chunks()
+                obsm["X_dnm_latent"] = as_matrix(
+                    vectors, "latent", width_of("latent", [vectors]) or 1
+                )
+        with copy.open("rb") as old, paths.creating(target) as new:
+            shutil.copyfileobj(old, new)
+    return len(own)
+
+
+def _for_obs(name: str, values: pd.Series) -> Any:
+    """Scanpy groups and colours by categories of text."""
+    whole = values.astype("Int32") if name in ("neuron", "map_row", "map_col", "cluster") else None
+    if whole is not None and name == "cluster":
+        return whole.astype("category").cat.rename_categories(str).array
+    if whole is not None:
+        return whole.array if whole.hasnans else whole.to_numpy(np.int32)
+    if values.dtype == object:
+        return pd.Categorical(
+            values.map(str, "ignore"), pd.Index(sorted(values.dropna().map(str).unique()), object)
+        )
+    return values.to_numpy()

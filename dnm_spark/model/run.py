@@ -1,0 +1,131 @@
+"""A finished run folder, opened without Spark."""
+
+import html
+import json
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from dnm_spark.errors import DnmError
+from dnm_spark.model.placing import InMemory
+from dnm_spark.model.trained import NAMES_ROWS, Model
+from dnm_spark.storage.paths import located
+from dnm_spark.tables.columns import find
+
+_DECODING_BUDGET = 2e10  # multiplications, for planes that take a second or two
+_NEURONS_PER_PROFILE = 256
+
+
+class Run(InMemory):
+    """`model`, `metrics` and `neurons`, and the neurons in the table's own units."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = located(folder)
+        self.model = Model.load(self.folder / "model")
+        if self.model.clusters is None:
+            raise DnmError(f"{folder} has no map yet; run its map stage first.")
+        self.lattice = self.model.lattice
+        preparation = self.model.preparation
+        self.features: list[str] = np.compress(preparation.used, preparation.features).tolist()
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """What `metrics.json` holds; for a `model/` by itself, all but the top outliers."""
+        if not (path := self.folder / "metrics.json").exists():
+            return self.model.metrics
+        try:
+            return self.model.metrics | {NAMES_ROWS: json.loads(path.read_text())[NAMES_ROWS]}
+        except (ValueError, LookupError, TypeError) as error:
+            raise DnmError(f"{path} is damaged: {error!r}.") from None
+
+    @cached_property
+    def neurons(self) -> pd.DataFrame:
+        with (self.folder / "neurons.parquet").open("rb") as file:
+            table = pq.read_table(file)
+        ids = {name: pd.arrays.ArrowExtensionArray(table[name]) for name in ("first_id", "last_id")}
+        return table.drop_columns(list(ids)).to_pandas().assign(**ids)  # floats would round them
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The labels that lead or come second on some neuron; the commonest twenty come first."""
+        rows = self.neurons.groupby("label").label_hits.sum().sort_values(ascending=False)
+        first = sorted(rows.index[:20], key=lambda name: (len(name) * name.isdigit(), name))
+        return list(
+            dict.fromkeys([*first, *rows.index, *self.neurons.second_label.dropna().unique()])
+        )
+
+    @cached_property
+    def clusters(self) -> pd.DataFrame:
+        """Per cluster with rows: `rows`, a `middle` neuron, commonest `label`, `label_share`."""
+        hit = self.neurons.loc[self.neurons.hits > 0, ["cluster", "hits", "map_row", "map_col"]]
+        groups, place = hit.groupby("cluster"), ["map_row", "map_col"]
+        off_centre = ((hit[place] - groups[place].transform("median")) ** 2).sum(axis=1)
+        table = pd.DataFrame(
+            {"rows": groups.hits.sum(), "middle": off_centre.groupby(hit.cluster).idxmin()}
+        )
+        names = ["cluster", "label", "with_label", "labelled"]
+        labels = pd.DataFrame(self.metrics.get("cluster_labels", []), columns=names).set_index(
+            "cluster"
+        )
+        return table.assign(
+            label=labels.label.astype(object),
+            label_share=(labels.with_label / labels.labelled).astype(object),
+        )
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the report."""
+        page = html.escape((self.folder / "report.html").read_text(encoding="utf-8"))
+        frame = 'sandbox="allow-scripts allow-downloads" width="100%" height="860" frameborder="0"'
+        return f'<iframe {frame} srcdoc="{page}"></iframe>'
+
+    def prototypes(self, neurons: np.ndarray) -> np.ndarray:
+        """What the given neurons stand for: (neurons, features) in the table's units."""
+        return self.model.preparation.restore(self._scaled(neurons))
+
+    def planes(self, features: Sequence[str]) -> np.ndarray:
+        """Every neuron's value of each feature, (features, neurons), in the table's units.
+
+        Where decoding them all would be slow, a square of neurons shares the value of its first.
+        """
+        columns = [self.features.index(find(name, self.features)) for name in features]
+        cost = self.model.network.decoding_cost if self.model.network else len(self.features)
+        stride = math.ceil(math.sqrt(cost * self.lattice.size / _DECODING_BUDGET))
+        grid = np.arange(self.lattice.size).reshape(self.lattice.shape)[::stride, ::stride]
+        parts = np.array_split(grid.ravel(), grid.size * len(self.features) // 2**20 + 1)
+        values = np.concatenate([self.prototypes(part)[:, columns] for part in parts])
+        row, col = np.divmod(np.arange(self.lattice.size), self.lattice.cols)
+        return values.T[:, row // stride * grid.shape[1] + col // stride]
+
+    @cached_property
+    def profiles(self) -> pd.DataFrame:
+        """Per cluster with rows, and feature: its prototypes' `mean`, and that as a `z` score."""
+        hit, random = (
+            self.neurons.loc[self.neurons.hits > 0, ["cluster", "hits"]],
+            np.random.default_rng(0),
+        )
+        groups = hit.groupby("cluster").hits
+        drawn = [random.choice(g.index, _NEURONS_PER_PROFILE, p=g / g.sum()) for _, g in groups]
+        moments = np.array([(x.mean(axis=0), x.var(axis=0)) for x in map(self.prototypes, drawn)])
+        means, within, sizes = moments[:, 0], moments[:, 1], groups.sum()
+        gaps = means - np.average(means, 0, sizes)
+        # Measured against at least a fifth of a typical feature's spread, noise stays unremarkable.
+        unit = np.compress(self.model.preparation.used, self.model.preparation.spread)
+        spread = np.sqrt(np.average(within + gaps**2, 0, sizes)) / unit
+        z = gaps / unit / np.maximum(spread, spread.mean() / 5 + 1e-12)
+        index = pd.MultiIndex.from_product(
+            [sizes.index, self.features], names=["cluster", "feature"]
+        )
+        return pd.DataFrame({"mean": means.ravel(), "z": z.ravel()}, index)
+
+    def _scaled(self, neurons: np.ndarray) -> np.ndarray:
+        assert self.model.codebook is not None
+        vectors = self.model.codebook.reshape(self.lattice.size, -1)[neurons]
+        if self.model.settings.metric == "cosine":  # such neurons have only a direction
+            vectors = vectors * self.model.metrics["mean_length"]
+        return self.model.network.decode(vectors) if self.model.network else vectors

@@ -1,0 +1,184 @@
+"""A trained model, and its stored form in `model/`: JSON and NumPy arrays, never pickle."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from dnm_spark.analysis.outliers import OutlierModel
+from dnm_spark.autoencoder.network import Inlet, Layer, Network
+from dnm_spark.errors import DnmError
+from dnm_spark.settings import Settings
+from dnm_spark.som.lattice import Lattice
+from dnm_spark.som.rows import Rows
+from dnm_spark.storage import paths
+from dnm_spark.tables.preparation import Preparation
+
+FORMAT = 1
+
+#: The measure that names rows. A model gets shared, so only `metrics.json` stores this one.
+NAMES_ROWS = "top_outliers"
+
+
+class Encoded(NamedTuple):
+    rows: Rows  # the vectors that the map sees
+    unexplained: np.ndarray | None  # each one's reconstruction error
+    extras: np.ndarray  # (rows, values that ride along)
+    known: np.ndarray | None = None  # behind an autoencoder, the share of features that each had
+
+
+@dataclass(frozen=True)
+class Model:
+    """What the stages so far have learned."""
+
+    settings: Settings
+    preparation: Preparation
+    records: dict[str, dict[str, Any]]  # each finished stage's share of metrics.json
+    network: Network | None = None
+    codebook: np.ndarray | None = None
+    clusters: np.ndarray | None = None  # per neuron
+    outlier_model: OutlierModel | None = None
+
+    @property
+    def lattice(self) -> Lattice:
+        assert self.codebook is not None
+        rows, cols, _ = self.codebook.shape
+        return Lattice(rows, cols, self.settings.topology, self.settings.toroidal)
+
+    @property
+    def n_latent(self) -> int:
+        return self.network.n_latent if self.network else self.preparation.n_features
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly."""
+        layers = [*self.network.encoder, *self.network.decoder] if self.network else []
+        of_map = 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
+        return of_map + sum(layer.kernel.nbytes for layer in layers)
+
+    def reading(self, format_name: str) -> dict[str, Any]:
+        """The settings that read a table of that format as the training table was read."""
+        same = self.records["prepare"].get("format") == format_name
+        return {n: x for n, x in self.settings.reading.items() if same and x and n != "format"}
+
+    def with_record(self, stage: str, facts: dict[str, Any]) -> "Model":
+        return replace(self, records=self.records | {stage: {"seconds": {}} | facts})
+
+    def without_map(self) -> "Model":
+        return replace(self, codebook=None, clusters=None, outlier_model=None)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        metrics: dict[str, Any] = {"workers": 0}
+        seconds: dict[str, float] = {}
+        for record in self.records.values():
+            metrics, seconds = metrics | record, seconds | record["seconds"]
+        return metrics | {"seconds": seconds}
+
+    def encode(self, matrix: np.ndarray, weight: str | None = None, n_extras: int = 0) -> Encoded:
+        """From a selection's matrix, which ends with either the `weight` or extras, if any."""
+        rows, extras = self.preparation(matrix, weight), matrix[:, matrix.shape[1] - n_extras :]
+        if self.network is None:
+            return Encoded(rows, None, extras)
+        latent = self.network.encode(rows.values)
+        unexplained = self.network.unexplained(rows.values, latent)
+        known = self.preparation.known_share(rows.values)
+        return Encoded(rows._replace(values=latent), unexplained, extras, known)
+
+    def save(self, folder: Path) -> None:
+        description = {
+            "format": FORMAT,
+            "settings": self.settings.model_dump(mode="json"),
+            "preparation": TypeAdapter(Preparation).dump_python(self.preparation),
+            "records": {
+                stage: {name: fact for name, fact in record.items() if name != NAMES_ROWS}
+                for stage, record in self.records.items()
+            },
+            "network": self.network and _save_network(self.network, folder / "network.npz"),
+            "map": self.codebook is not None,
+        }
+        if self.codebook is not None:
+            finished = (
+                {"clusters": self.clusters, **vars(self.outlier_model)}
+                if self.outlier_model
+                else {}
+            )
+            paths.save_arrays(folder / "map.npz", {"codebook": self.codebook, **finished})
+        paths.write(folder / "model.json", json.dumps(description, indent=1))
+
+    @staticmethod
+    def load(folder: Path) -> "Model":
+        if not (folder / "model.json").is_file():
+            raise DnmError(f"{folder.parent} is not a run: it has no model/model.json.")
+        try:
+            description = json.loads((folder / "model.json").read_text())
+            if description["format"] > FORMAT:
+                raise DnmError(
+                    f"{folder} has format {description['format']}, and this dnm-spark reads up "
+                    f"to {FORMAT}; upgrade it."
+                )
+            network = description["network"]
+            model = Model(
+                Settings().changed(description["settings"]),
+                TypeAdapter(Preparation).validate_python(description["preparation"]),
+                description["records"],
+                network and _load_network(network, folder / "network.npz"),
+                *(_load_map(folder / "map.npz") if description["map"] else ()),
+            )
+            model._check()
+            return model
+        except DnmError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, EOFError, BadZipFile) as error:
+            raise DnmError(f"The model in {folder} is damaged: {error!r}.") from None
+
+    def _check(self) -> None:
+        """Files of different runs, or edited by hand, must not reach the unchecked kernels."""
+        prepared = self.preparation
+        lists = prepared.used, prepared.centre, prepared.spread, prepared.extremes.low
+        fits = [len(part) == len(prepared.features) for part in lists]
+        if self.network:
+            fits.append(len(self.network.inlet.mean) == prepared.n_features)
+        if self.codebook is not None:
+            fits += [self.codebook.shape[2] == self.n_latent, np.isfinite(self.codebook).all()]
+        if self.outlier_model and self.clusters is not None:
+            fits.append(len(self.clusters) == len(self.outlier_model.typical) == self.lattice.size)
+        if not all(fits):
+            raise ValueError("its parts do not fit together")
+
+
+def _load_map(path: Path) -> tuple:
+    arrays = paths.load_arrays(path)
+    if "clusters" not in arrays:
+        return (arrays["codebook"],)
+    shares = float(arrays["map_share"]), float(arrays["network_share"])
+    return arrays["codebook"], arrays["clusters"], OutlierModel(arrays["typical"], *shares)
+
+
+def _save_network(network: Network, path: Path) -> dict:
+    inlet = network.inlet
+    arrays = {"mean": inlet.mean, "places": inlet.places}
+    description: dict[str, Any] = {"spread": inlet.spread, "width": inlet.width}
+    for half, layers in ("encoder", network.encoder), ("decoder", network.decoder):
+        description[half] = [layer._asdict() for layer in layers]
+        for i, layer in enumerate(description[half]):
+            arrays |= {f"{half}.{i}.{name}": layer.pop(name) for name in ("kernel", "bias")}
+    paths.save_arrays(path, arrays)
+    return description
+
+
+def _load_network(description: dict, path: Path) -> Network:
+    arrays = paths.load_arrays(path)
+    encoder, decoder = (
+        [
+            Layer(arrays[f"{half}.{i}.kernel"], arrays[f"{half}.{i}.bias"], **layer)
+            for i, layer in enumerate(description[half])
+        ]
+        for half in ("encoder", "decoder")
+    )
+    inlet = Inlet(arrays["mean"], description["spread"], arrays["places"], description["width"])
+    return Network(inlet, encoder, decoder)

@@ -1,0 +1,43 @@
+"""`dnm compare`: the plain map against each deep one, on a labelled table."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dnm_spark.comparison.design import Design
+from dnm_spark.pipeline.job import Options, started
+from dnm_spark.spark.io.inputs import Input
+from dnm_spark.storage.outputs import COMPARISON
+from dnm_spark.storage.relay import watching
+
+
+def compare(
+    table: Input,
+    out: str | Path,
+    settings: Mapping[str, Any],
+    design: Design = Design(),
+    options: Options = Options(),
+) -> pd.DataFrame:
+    """Train and score each `autoencoder` on each `map` of `settings`; return a row per trial."""
+    from dnm_spark.report.comparison import write_comparison
+    from dnm_spark.spark.stages.compare import draw_sample, run_trials  # loads scikit-learn
+
+    trials = design.trials(settings)
+    first = trials[0][0]
+    with started([table], out, COMPARISON.parts, options) as job:
+        with job.reporter.stage("prepare") as advance:
+            sample, n_rows = draw_sample(job.table(table, first.reading), first, design.split)
+            advance(1, 1, f"{len(sample.classes):,} of {n_rows:,} rows")
+        design.divide(sample, first.seed)  # refuses too few rows
+        with job.reporter.stage("trials") as advance:
+            done, progress = itertools.count(1), job.scratch()
+
+            def on_line(_: str) -> None:
+                advance(count := next(done), len(trials), f"{count} of {len(trials)}")
+
+            with watching(progress, on_line):
+                outcomes = run_trials(job.spark, sample, design, trials, progress)
+        return write_comparison(outcomes, sample.names, job.work.new)

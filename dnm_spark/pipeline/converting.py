@@ -1,0 +1,26 @@
+"""`dnm convert`: any input as a folder of Parquet."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dnm_spark.pipeline.job import Options, started
+from dnm_spark.settings import Settings, listed
+from dnm_spark.spark.io.inputs import Input
+from dnm_spark.storage.outputs import TABLE
+
+
+def convert(
+    table: Input,
+    out: str | Path,
+    reading: Mapping[str, Any] | None = None,
+    text: str | Sequence[str] = (),
+    options: Options = Options(),
+) -> int:
+    """Write every column of `table` as a folder of Parquet, and return the number of rows.
+
+    `text` names columns of a text file that are to stay text, whatever they look like.
+    """
+    checked = Settings().changed(reading or {}).reading
+    with started([table], out, TABLE.parts, options) as job, job.reporter.stage("convert"):
+        return job.source(table, checked).copy(job.work.new, text=tuple(listed(text)))

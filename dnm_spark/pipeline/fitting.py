@@ -1,0 +1,132 @@
+"""Training a run folder: all of it, one stage, or only its report."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dnm_spark.errors import DnmError
+from dnm_spark.model import tracking
+from dnm_spark.model.checkpoints import Checkpoints
+from dnm_spark.model.run import Run
+from dnm_spark.model.trained import Model
+from dnm_spark.pipeline.job import Options, started
+from dnm_spark.pipeline.training import Stages
+from dnm_spark.report.page import write_report
+from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings
+from dnm_spark.spark.io.inputs import Input
+from dnm_spark.spark.runtime.barrier import check_horovod, check_slots
+from dnm_spark.spark.runtime.gpus import check_gpus
+from dnm_spark.storage import paths
+from dnm_spark.storage.outputs import MAP_PARTS, REPORT_PARTS, RUN
+from dnm_spark.storage.runfolder import staged
+
+STAGES = ("prepare", "autoencoder", "encode", "map", "results")
+_WITHOUT_TABLE = ("map", "results")  # these read latent/
+
+
+def fit(
+    table: Input,
+    out: str | Path,
+    settings: Mapping[str, Any] | None = None,
+    options: Options = Options(),
+    start_from: str | Path | None = None,
+) -> dict[str, Any]:
+    """Run every stage on `table`, write the run folder `out`, and return its metrics.
+
+    With `start_from`, that run's scaling and autoencoder are kept, and its map is trained further
+    or grown. A run that was stopped goes on from its last finished epoch.
+    """
+    start = Run(start_from).model if start_from else None
+    chosen = _changed(start, settings or {}, "map") if start else Settings().changed(settings or {})
+    stages = [stage for stage in STAGES if not (start and stage == "autoencoder")]
+    return _run(stages, table, out, chosen, options, start).metrics
+
+
+def run_stage(
+    stage: str,
+    table: Input | None,
+    out: str | Path,
+    settings: Mapping[str, Any] | None = None,
+    options: Options = Options(),
+) -> dict[str, Any]:
+    """Run one of `STAGES` on the run folder `out`. It replaces the results of later stages too."""
+    if table is None and stage not in _WITHOUT_TABLE:
+        raise DnmError(f"The {stage} stage needs the input table.")
+    source = None if stage in _WITHOUT_TABLE else table
+    if stage == "prepare":
+        return _run([stage], source, out, Settings().changed(settings or {}), options).metrics
+
+    model, earlier = Model.load(paths.located(out) / "model"), STAGES[: STAGES.index(stage)]
+    chosen = _changed(model, settings or {}, stage)
+    for needed in earlier:
+        if needed not in model.records and (
+            needed != "autoencoder" or chosen.autoencoder != "none"
+        ):
+            raise DnmError(f"Run the {needed} stage on {out} before the {stage} stage.")
+    records = {name: record for name, record in model.records.items() if name in earlier}
+    network = model.network if "autoencoder" in earlier else None
+    options = replace(options, overwrite=options.overwrite or records == model.records)
+    codebook = model.codebook if "map" in earlier else None
+    kept = Model(chosen, model.preparation, records, network, codebook)
+    names = ["map", "results"] if stage == "map" else [stage]
+    return _run(names, source, out, chosen, options, kept).metrics
+
+
+def report(run: str | Path) -> Path:
+    """Draw a run's figures and page again, and return the page's path."""
+    found = Run(run)
+    with staged(found.folder, REPORT_PARTS, overwrite=True) as work:
+        write_report(found, work.new)
+    return found.folder / "report.html"
+
+
+def _run(
+    names: list[str],
+    table: Input | None,
+    out: str | Path,
+    settings: Settings,
+    options: Options,
+    earlier: Model | None = None,
+) -> Model:
+    settings.plan(earlier.codebook if earlier else None)  # refuses an impossible map
+    workers = settings.workers if "autoencoder" in names and settings.autoencoder != "none" else 1
+    check_horovod(workers)
+    if options.mlflow:
+        tracking.check()
+    parts = MAP_PARTS if names[0] in _WITHOUT_TABLE else RUN.parts
+    folder, tables = paths.located(out), [] if table is None else [table]
+    with started(tables, folder, parts, options, workers, resumable=True) as job:
+        check_slots(job.spark, workers)
+        check_gpus(job.spark, options.device)
+        source, new = None if table is None else job.source(table, settings.reading), job.work.new
+        fingerprint = source.fingerprint if source else ""
+        identity = names, settings, fingerprint, earlier and (earlier.records, earlier.preparation)
+        checkpoints = Checkpoints(
+            job.work.checkpoints, new, None if fingerprint is None else identity
+        )
+        model = Stages(job, source, folder, checkpoints, settings, earlier).run(names)
+        model.save(new / "model")
+        if "results" in names:
+            paths.write(new / "metrics.json", json.dumps(model.metrics, indent=1))
+            with job.reporter.stage("report"):
+                write_report(Run(new), new)
+    if options.mlflow:
+        tracking.log(model, folder)
+    return model
+
+
+def _changed(model: Model, values: Mapping[str, Any], stage: str) -> Settings:
+    """The model's settings with `values` over them, unless they contradict its finished stages."""
+    settings = model.settings.changed(values)
+    fixed = [name for name in TableSettings.model_fields if name not in settings.reading]
+    fixed += [] if stage == "autoencoder" else AutoencoderSettings.model_fields
+    fixed += MapSettings.model_fields if stage == "results" else []
+    for name in fixed:
+        was, now = getattr(model.settings, name), getattr(settings, name)
+        if was != now:
+            raise DnmError(
+                f"The run was made with {name} = {was!r}, so it cannot go on with {now!r}."
+            )
+    return settings

@@ -1,0 +1,106 @@
+"""What every job is told, what it checks before Spark, and how it starts."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from dnm_spark.errors import DnmError
+from dnm_spark.model.trained import Model
+from dnm_spark.progress.display import Reporter
+from dnm_spark.som.devices import Device
+from dnm_spark.spark.io.inputs import Input, check_exists, find_source
+from dnm_spark.spark.io.sources import InputSource
+from dnm_spark.spark.io.table import SparkTable
+from dnm_spark.spark.runtime.cleanup import spark_work
+from dnm_spark.spark.runtime.scan import for_each
+from dnm_spark.spark.runtime.session import own_session
+from dnm_spark.spark.runtime.tasks import is_one_machine, usual_tasks
+from dnm_spark.storage import paths
+from dnm_spark.storage.runfolder import Work, staged
+
+#: Any of the settings `format`, `part`, `transpose` and `compensate`.
+Reading = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a job runs; nothing here changes its result."""
+
+    overwrite: bool = False
+    master: str | None = None
+    remote: str | None = None
+    quiet: bool = False
+    mlflow: bool = False
+    device: Device = "auto"
+
+
+class Job:
+    """What it writes to `work.new` replaces the earlier results, if it succeeds."""
+
+    def __init__(self, spark: SparkSession, work: Work, options: Options) -> None:
+        self.spark, self.work, self.options = spark, work, options
+        self.reporter = Reporter(options.quiet)
+        self._folders = (work.scratch / str(number) for number in itertools.count())
+
+    def scratch(self) -> Path:
+        """A folder that nothing else uses."""
+        return next(self._folders)
+
+    def source(
+        self, table: Input, reading: Mapping[str, Any], like: Model | None = None
+    ) -> InputSource:
+        """A table in the format that the model `like` was trained on is also read as that was."""
+        source = find_source(self.spark, table, reading, self.scratch())
+        same = like.reading(source.format) if like else {}
+        if same.keys() - reading.keys():
+            return find_source(self.spark, table, same | dict(reading), self.scratch())
+        return source
+
+    def table(
+        self, table: Input, reading: Mapping[str, Any], like: Model | None = None
+    ) -> SparkTable:
+        return self.source(table, reading, like).table(self.scratch())
+
+
+@contextmanager
+def started(
+    tables: Sequence[Input],
+    out: str | Path,
+    parts: tuple[str, ...],
+    options: Options,
+    slots: int = 1,
+    resumable: bool = False,
+) -> Iterator[Job]:
+    """`parts` are the patterns of the names in `out` that the job replaces."""
+    folder = paths.located(out)
+    for table in tables:
+        _check_table(table, folder)
+    with staged(folder, parts, options.overwrite, resumable) as work, ExitStack() as stack:
+        with Reporter(options.quiet).waiting("Starting Spark"):
+            spark = stack.enter_context(own_session(options.master, options.remote, slots))
+        stack.enter_context(spark_work())
+        if not is_one_machine(spark):
+            _check_shared(spark, work.scratch / "shared", folder)
+        yield Job(spark, work, options)
+
+
+def _check_table(table: Input, out: Path) -> None:
+    check_exists(table)
+    if isinstance(table, str | Path):
+        place = str(table) if paths.is_remote(table) else str(paths.located(table).resolve())
+        if f"{paths.absolute(out)}/".startswith(place.rstrip("/") + "/"):
+            raise DnmError(f"{out} is inside the input {table}, where it would be read as data.")
+
+
+def _check_shared(spark: SparkSession, token: Path, folder: Path) -> None:
+    paths.write(token, b"")
+    if not all(for_each(spark, range(usual_tasks(spark)), lambda _: token.exists())):
+        raise DnmError(
+            f"The executors do not see {folder}. Write to object storage or a shared mount, or use "
+            "dnm_spark.ml, which needs neither."
+        )

@@ -1,0 +1,61 @@
+"""What a person sees while a job runs: a live bar on a terminal, and plain lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from dnm_spark.progress.timer import repeating
+
+#: Called with (steps done, steps at most, what to say).
+Advance = Callable[[int, int, str], None]
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+class Reporter:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
+        self._is_live = self._console.is_terminal or self._console.is_jupyter
+        self._seconds: dict[str, float] = {}
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def take_seconds(self) -> dict[str, float]:
+        """How long each stage took since the last call."""
+        taken, self._seconds = self._seconds, {}
+        return taken
+
+    def waiting(self, words: str) -> AbstractContextManager:
+        """For a wait that is worth no line in a log."""
+        return self._console.status(words) if self._is_live else nullcontext()
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Advance]:
+        columns = SpinnerColumn(), TextColumn(f"{name:12}"), BarColumn(), TimeElapsedColumn()
+        bar = Progress(
+            *columns,
+            TextColumn("{task.description}"),
+            console=self._console,
+            transient=True,
+            disable=not self._is_live,
+        )
+        task, start = bar.add_task("", total=None), time.perf_counter()
+
+        def advance(done: int, most: int, words: str) -> None:
+            bar.update(task, completed=done, total=most, description=words)
+
+        def log(mark: str = "...") -> None:
+            seconds = time.perf_counter() - start
+            words = f"{bar.tasks[0].description} {mark}".strip()
+            self.say(f"{name:12} {seconds:6.1f} s {words}".rstrip())
+
+        with bar if self._is_live else repeating(log, _SECONDS_BETWEEN_LOG_LINES):
+            yield advance
+        self._seconds[name] = round(time.perf_counter() - start, 2)
+        log("")

@@ -1,0 +1,1 @@
+"""Reading any input as a table, and writing folders of Parquet."""

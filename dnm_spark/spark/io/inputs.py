@@ -1,0 +1,201 @@
+"""From what a user calls the input to the `InputSource` that reads it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from dnm_spark.errors import DnmError
+from dnm_spark.formats.choosing import choose
+from dnm_spark.formats.files import Files
+from dnm_spark.formats.lakehouse import TABLE_MARKS, check_plain, table_source
+from dnm_spark.formats.listing import exists, is_hidden
+from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET
+from dnm_spark.settings import ReadSettings
+from dnm_spark.spark.io.frames import FrameSource, LineSource, literal
+from dnm_spark.spark.io.sources import FileSource, InputSource, MemorySource
+from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack
+from dnm_spark.spark.runtime.failures import SPARK_ERRORS
+from dnm_spark.storage import paths
+from dnm_spark.tables.arrays import from_pandas
+
+Input: TypeAlias = str | Path | DataFrame | pd.DataFrame | pa.Table
+
+_NO_CONNECTOR = re.compile(r"No FileSystem for scheme|Class \S+ not found")
+
+
+def check_exists(table: Input) -> None:
+    """Needs no Spark, so a mistyped local path costs no wait."""
+    if isinstance(table, str | Path):
+        paths.check_no_secret(table)
+        if not (paths.is_remote(table) or exists(paths.located(table)) or _may_be_name(table)):
+            raise DnmError(f"{table} does not exist.")
+
+
+def find_source(
+    spark: SparkSession, table: Input, reading: Mapping[str, Any], scratch: Path
+) -> InputSource:
+    """Reads no rows, but for files that only Spark can reach and only Python can parse."""
+    settings = ReadSettings(**reading)
+    if isinstance(table, pd.DataFrame | pa.Table):
+        source: InputSource = MemorySource(spark, from_pandas(table))
+    elif not isinstance(table, str | Path):
+        source = FrameSource(table, "frame")
+    elif paths.is_remote(table):
+        source = _at_uri(spark, str(table), settings, scratch)
+    elif exists(path := paths.located(table)):
+        source = _at(spark, path, settings)
+    else:
+        source = _in_catalog(spark, str(table))
+    if settings.transpose and not isinstance(source, FileSource):
+        raise DnmError(f"--transpose works on files that dnm reads itself, not on {source.format}.")
+    return source
+
+
+def _may_be_name(table: str | Path) -> bool:
+    name = str(table)
+    is_file = any(re.search(form.pattern.split("|^")[0], name, re.I) for form in FORMATS)
+    return not is_file and re.fullmatch(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){0,2}", name) is not None
+
+
+def _in_catalog(spark: SparkSession, name: str) -> InputSource:
+    try:
+        frame = spark.table(name)
+        _ = frame.schema  # Spark Connect looks only now
+    except AnalysisException:
+        raise DnmError(f"{name} does not exist, as a file or as a table of the catalog.") from None
+    files = sorted(frame.inputFiles())
+    return FrameSource(frame, "table", repr([frame.semanticHash(), files]) if files else None)
+
+
+def _at(spark: SparkSession, path: Path, settings: ReadSettings) -> InputSource:
+    name = settings.format or (table_source(path) if path.is_dir() else None)
+    if name and name not in BY_NAME:
+        return _of_spark_source(spark, literal(_for_spark(path)), name)
+    files = Files.at(path, settings)
+    if files.form is ORC:
+        top = _for_spark(files.top)
+        return _columnar(
+            spark, "orc", top, [f"{top}/{name}" for name in files.sizes], files.fingerprint
+        )
+    return FileSource(spark, files)
+
+
+def _for_spark(path: Path) -> str:
+    """Without a scheme Spark would look on the cluster's default storage, as volumes need."""
+    name = str(paths.absolute(path))
+    return name if paths.is_remote(path) or name.startswith("/Volumes/") else f"file:{name}"
+
+
+def _at_uri(spark: SparkSession, uri: str, settings: ReadSettings, scratch: Path) -> InputSource:
+    """Python's drivers are quicker, but often only Spark has a driver or the credentials."""
+    paths.check_no_secret(uri)
+    found, cause = False, f"{uri} does not exist."
+    try:
+        found = exists(paths.located(uri))
+    except Exception as error:  # each driver has its own for missing credentials
+        cause = f"Cannot open {uri}: {str(error).rstrip('.')}."
+    if found:
+        return _at(spark, paths.located(uri), settings)
+    try:
+        return _through_spark(spark, uri.rstrip("/"), settings, scratch)
+    except SPARK_ERRORS as error:
+        if _NO_CONNECTOR.search(str(error)):
+            raise DnmError(f"{cause} Spark has no connector for it.") from None
+        raise
+
+
+def _through_spark(
+    spark: SparkSession, uri: str, settings: ReadSettings, scratch: Path
+) -> InputSource:
+    name = settings.format or _marked_source(spark, uri)
+    if name and name not in BY_NAME:
+        return _of_spark_source(spark, uri, name)
+    every = spark.read.load(uri, "binaryFile", recursiveFileLookup=True)
+    listing = sorted(map(tuple, every.select("path", "length", "modificationTime").collect()))
+
+    def start(file: str) -> bytes:
+        return "\n".join(row[0] for row in spark.read.text(literal(file)).head(100)).encode()
+
+    if any(".zarr/" in file for file, *_ in listing):  # Spark does not list its hidden files
+        raise DnmError(f"Only Python can read the Zarr store {uri}; install its fsspec driver.")
+    chosen = choose([file for file, *_ in listing], name, uri, start)
+    form, files = chosen.form, chosen.names
+    if form in (PARQUET, ORC):
+        check_plain(uri, _marks_around(spark, uri, files))
+        chosen.warn(uri)
+        return _columnar(spark, form.name, uri, files, repr(listing))
+    if form is CSV and not settings.transpose:
+        chosen.warn(uri)
+        return LineSource(spark, files, repr(listing))
+    top = paths.absolute(scratch)
+    names = {file: f"{n:06d}/{file.rpartition('/')[2]}" for n, file in _folders(listing)}
+
+    def fetch(batches: Batches) -> Batches:
+        for batch in batches:
+            for file, content in zip(batch["path"].to_pylist(), batch["content"], strict=True):
+                paths.write(top / names[file], memoryview(content.as_buffer()))
+                yield pack(None)
+
+    list(gathered(every.select("path", "content").mapInArrow(fetch, PACKED)))
+    source = FileSource(spark, Files.at(top, settings))
+    source.fingerprint = repr(listing)
+    return source
+
+
+def _folders(listing: list[tuple]) -> list[tuple[int, str]]:
+    """Each file, with a number for its folder."""
+    numbers: dict[str, int] = {}
+    return [(numbers.setdefault(f.rpartition("/")[0], len(numbers)), f) for f, *_ in listing]
+
+
+def _marked_source(spark: SparkSession, uri: str) -> str | None:
+    for mark, name in TABLE_MARKS.items():
+        with suppress(AnalysisException):
+            inside = "/*" * is_hidden(mark)  # Spark lists no hidden folder, but what is in one
+            if spark.read.load(f"{uri}/{mark}{inside}", "binaryFile").inputFiles():
+                return name
+    return None
+
+
+def _marks_around(spark: SparkSession, uri: str, files: list[str]) -> Iterator[str]:
+    """The paths that could mark these files as part of a Delta, Hudi or Iceberg table."""
+    path = urlsplit(uri).path
+    depth = max(urlsplit(file).path.count("/") for file in files) - path.count("/")
+    above = [uri.rsplit("/", up)[0] for up in range(1, path.count("/") + 1)]
+    for folder in [uri + "/*" * down for down in range(depth)] + above:
+        with suppress(*SPARK_ERRORS):  # nothing is there, or the folder is closed to the user
+            pattern = folder + "/{_delta_log/*.json,.hoodie/*.properties,metadata/*.metadata.json}"
+            yield from spark.read.load(pattern, "binaryFile").inputFiles()
+
+
+def _columnar(
+    spark: SparkSession, name: str, top: str, files: list[str], fingerprint: str
+) -> InputSource:
+    reader = spark.read.option("mergeSchema", len(files) > 1)
+    folders = [file.rpartition("/")[0] for file in files]
+    if all("=" in f.rpartition("/")[2] != top.rpartition("/")[2] for f in folders):
+        reader = reader.option("basePath", top)  # folders name column values
+    return FrameSource(reader.load(list(map(literal, files)), name), name, fingerprint, files)
+
+
+def _of_spark_source(spark: SparkSession, uri: str, name: str) -> InputSource:
+    try:
+        # By default Spark makes nulls of a record that it cannot parse.
+        frame = spark.read.load(uri, name, mode="FAILFAST")
+        _ = frame.schema
+    except SPARK_ERRORS as error:
+        if re.search("DATA_SOURCE_NOT_FOUND|Failed to find", str(error)):
+            raise DnmError(
+                f"{uri} is to be read as {name}, which is neither a format of dnm's nor a data "
+                "source of this Spark session; add its package to Spark."
+            ) from None
+        raise
+    return FrameSource(frame, name)

@@ -1,0 +1,121 @@
+"""A table's chosen columns, in one fixed arrangement, whatever it is stored in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from dnm_spark.formats.parquet import ParquetFiles
+from dnm_spark.spark.runtime.scan import PASSED, Scan, T, reduced
+from dnm_spark.spark.runtime.tasks import tasks_for
+from dnm_spark.tables.arrays import as_sparse
+from dnm_spark.tables.categories import without_missing_marks
+from dnm_spark.tables.columns import ColumnChoice
+from dnm_spark.tables.extraction import Extractor
+from dnm_spark.tables.layout import MATRIX, Layout
+from dnm_spark.tables.passes import Table
+from dnm_spark.tables.preparation import Preparation
+
+_BATCH_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A `ColumnChoice` made, under the product's own column names, which need no quoting."""
+
+    extractor: Extractor
+    values: Scan  # the columns that `extractor` reads
+    rows: Scan  # those, then `id`, any `label`, and the columns that are passed along
+
+    @property
+    def choice(self) -> ColumnChoice:
+        return self.extractor.choice
+
+    def reduce(
+        self, measure: Callable[[pa.RecordBatch], T], merge: Callable[[list[T]], T]
+    ) -> T | None:
+        """Measure every batch of `values` on the executors, and merge the results."""
+        return reduced(self.values, lambda batches: map(measure, filter(len, batches)), merge)
+
+
+SparkTable = Table[Selection]
+
+
+def select_like(table: SparkTable, preparation: Preparation, **parts: object) -> Selection:
+    """The columns that a model was trained on; `parts` are those of `Preparation.match`."""
+    selection = table.select(preparation.match(table.layout.numeric, **parts))  # type: ignore[arg-type]
+    preparation.check_widths(selection.extractor)
+    return selection
+
+
+class ParquetTable:
+    """Each task reads its own stretch of the rows."""
+
+    def __init__(self, spark: SparkSession, files: ParquetFiles) -> None:
+        self._spark, self.files, self.layout = spark, files, Layout(files.choosable)
+
+    @cached_property
+    def holds_counts(self) -> bool:
+        if not (width := len(self.layout.elements)):
+            return False
+        head = as_sparse(next(self.files.batches({MATRIX: MATRIX}, 256))[0], MATRIX, width)
+        return not isinstance(head, np.ndarray) and bool(
+            (head.data == np.abs(np.rint(head.data))).all()
+        )
+
+    @staticmethod
+    def written(spark: SparkSession, folder: Path) -> "ParquetTable":
+        return ParquetTable(spark, ParquetFiles.written(folder))
+
+    def select(self, choice: ColumnChoice) -> Selection:
+        extractor = Extractor.of(choice, self.layout, self.files.width)
+        columns = {f"c{i}": name for i, name in enumerate(extractor.columns)}
+        width = max(extractor.width, len(choice.counted), 1)
+        passed = {f"{PASSED}{i}": name for i, name in enumerate(choice.passed)}
+        changes: dict[str, Callable] = {"label": without_missing_marks} if choice.label else {}
+        elements = self.layout.elements
+        for place, name in passed.items():
+            if name in elements:
+                passed[place] = MATRIX
+                changes[place] = partial(_element, elements[name], len(elements))
+        rows = self.scan(columns | choice.carried | passed, width).changed(changes)
+        return Selection(extractor, self.scan(columns, width), rows)
+
+    def scan(
+        self, columns: Mapping[str, str | None], width: int | None = None, tasks: int | None = None
+    ) -> Scan:
+        """`columns` gives new names to the table's, or to None for a row's position.
+
+        A row holds about `width` values.
+        """
+        files, width = self.files, width or len(columns)
+        schema = files.choosable
+        types = (schema.field(name).type if name else pa.int64() for name in columns.values())
+        # Each column of a batch has a cost of its own, which only many rows make up for.
+        fewest = 1024 if len(columns) > 1000 else 256
+        read = partial(
+            files.batches, dict(columns), min(max(_BATCH_VALUES // width, fewest), 2**16)
+        )
+        n_rows, count = files.n_rows, tasks or tasks_for(self._spark, files.n_rows * width)
+        return Scan.of_tasks(
+            self._spark,
+            count,
+            pa.schema(zip(columns, types, strict=True)),
+            lambda task: read(n_rows * task // count, n_rows * (task + 1) // count),
+        )
+
+    def frame(self, columns: Sequence[str] | Mapping[str, str]) -> DataFrame:
+        """These columns, for Spark to aggregate; a mapping gives them new names."""
+        named = columns if isinstance(columns, Mapping) else {name: name for name in columns}
+        return self.scan(named).as_frame()
+
+
+def _element(place: int, width: int, matrix: pa.Array) -> pa.Array:
+    column = as_sparse(matrix, MATRIX, width)[:, [place]]
+    return pa.array(
+        (column if isinstance(column, np.ndarray) else column.toarray())[:, 0], pa.float64()
+    )

@@ -1,0 +1,88 @@
+"""A folder of Parquet, written by the tasks themselves.
+
+That spares the rows a trip through the JVM, and needs no Hadoop connector for object storage. A
+task that runs again writes the same names, and the driver removes any file that no task reported.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from dnm_spark.errors import DnmError
+from dnm_spark.formats.parts import Part, rewrite, schema_of_parts, write_parts
+from dnm_spark.formats.spellings import partly_text
+from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack
+from dnm_spark.spark.runtime.scan import Scan, for_each
+from dnm_spark.spark.runtime.tasks import task_number
+from dnm_spark.storage import paths
+from dnm_spark.tables.layout import show_warnings
+
+#: Gives a task's tables, each with the stem of its file's name. Stems sort like the rows.
+Stemmed = Callable[[Batches], Iterable[tuple[str, pa.Table]]]
+
+
+class Written(NamedTuple):
+    rows: int
+    counted: int
+
+
+def write(scan: Scan, folder: Path, counted: str | None = None) -> Written:
+    """`counted` names a column of flags that is added up, and not written."""
+    target = paths.absolute(folder)
+
+    def task(batches: Batches) -> Batches:
+        flagged = []
+
+        def tables() -> Iterator[pa.Table]:
+            for batch in batches:
+                flagged.append(batch[counted].true_count if counted else 0)
+                yield pa.table(batch).drop_columns([counted] if counted else [])
+
+        yield pack((write_parts(tables(), target, f"{task_number():05d}"), sum(flagged)))
+
+    results = list(gathered(scan.map(task, PACKED)))
+    parts = [part for some, _ in results for part in some]
+    return Written(_finish(parts, target), sum(count for _, count in results))
+
+
+def write_varying(
+    scan: Scan,
+    stemmed: Stemmed,
+    folder: Path,
+    where: str,
+    reread: Callable[[tuple[str, ...]], int] | None = None,
+) -> int:
+    """For tables whose columns are known only once all are read; returns the number of rows.
+
+    If columns of a text file turn out to be text in later rows only, `reread` is called with their
+    names, to write the table again with their cells as they are spelled.
+    """
+    target = paths.absolute(folder)
+
+    def task(batches: Batches) -> Batches:
+        for stem, run in groupby(stemmed(batches), key=lambda pair: pair[0]):
+            yield pack(write_parts((table for _, table in run), target, stem))
+
+    parts = sorted(part for some in gathered(scan.map(task, PACKED)) for part in some)
+    if reread and (text := partly_text([part.schema for part in parts])):
+        return reread(text)
+    schema = schema_of_parts(parts, target, where)
+    show_warnings(schema)
+    if odd := [target / part.name for part in parts if not part.schema.equals(schema)]:
+        for_each(scan.frame.sparkSession, odd, lambda path: rewrite(path, schema))
+    return _finish(parts, target)
+
+
+def _finish(parts: Sequence[Part], folder: Path) -> int:
+    if not parts:
+        raise DnmError("The table has no rows.")
+    names, present = {part.name for part in parts}, paths.files_in(folder).keys()
+    if names - present:
+        raise DnmError(f"The driver does not see what the executors wrote to {folder}.")
+    for name in present - names:
+        (folder / name).unlink(missing_ok=True)
+    paths.write(folder / "_SUCCESS", b"")
+    return sum(part.rows for part in parts)

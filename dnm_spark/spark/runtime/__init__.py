@@ -1,0 +1,1 @@
+"""Spark's machinery: the session, tasks, broadcasts, barrier stages and failures."""

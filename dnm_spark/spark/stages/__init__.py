@@ -1,0 +1,1 @@
+"""What the tasks do in each stage of a job."""

@@ -1,0 +1,144 @@
+"""Deal the table's rows out to Horovod ranks, and bring back the trained network."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from dnm_spark.autoencoder.network import Trained
+from dnm_spark.autoencoder.ranks import EpochReport
+from dnm_spark.autoencoder.shard import as_block
+from dnm_spark.autoencoder.worker import train_rank
+from dnm_spark.errors import DnmError
+from dnm_spark.model.checkpoints import Arrays, EpochCheckpoint
+from dnm_spark.settings import Settings
+from dnm_spark.spark.io.table import Selection
+from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack, unpack
+from dnm_spark.spark.runtime.barrier import rendezvous
+from dnm_spark.spark.runtime.failures import SPARK_ERRORS, explanation
+from dnm_spark.spark.runtime.gpus import task_gpus
+from dnm_spark.spark.runtime.tasks import task_number, task_random, task_threads
+from dnm_spark.storage.relay import post
+from dnm_spark.tables.extraction import Extractor
+from dnm_spark.tables.preparation import Preparation
+
+#: Training stops long before it has used up this much, so a larger table is sampled.
+MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK = 4_000_000, 1_000_000_000
+
+ATTEMPTS = 3  # Spark itself never runs a failed barrier stage again
+_BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenly
+_BATCH_VALUES = 1 << 20
+
+
+def train_autoencoder(
+    selection: Selection,
+    preparation: Preparation,
+    settings: Settings,
+    progress: Path | None = None,
+    checkpoint: EpochCheckpoint | None = None,
+    say: Callable[[str], None] = lambda _: None,
+) -> Trained:
+    """Rank 0 tells `progress` lines of "epoch limit loss"."""
+    most = min(MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK // preparation.n_features)
+    fraction = min(settings.workers * most / preparation.rows, 1.0)
+    weight = selection.choice.weight
+    to_blocks = partial(_blocks, selection.extractor, preparation, settings, weight, fraction)
+    rows_each = int(preparation.rows * fraction / settings.workers)
+    for _ in range(ATTEMPTS):
+        blocks = selection.values.map(to_blocks, PACKED)
+        shards = blocks.repartition(settings.workers).sortWithinPartitions("key")
+        if state := checkpoint.load() if checkpoint else None:
+            say(f"Resuming the autoencoder after epoch {len(state['losses'])}.")
+        try:
+            watch = _Watch(progress, checkpoint)
+            return train_ranks(shards, rows_each, preparation.used, settings, watch, state)[0]
+        except SPARK_ERRORS as error:
+            if explanation(error) or "cancelled" in str(error):
+                raise
+            causes = re.findall(
+                r"\w+(?:Error|Exception): (?!An error|Exception|Job)(.*)", str(error)
+            )
+            cause = (causes or [str(error)])[-1][:300]
+            say("A rank failed.")
+    raise DnmError(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
+
+
+class _Watch:
+    """What rank 0 does after each epoch."""
+
+    def __init__(self, progress: Path | None, checkpoint: EpochCheckpoint | None) -> None:
+        self._progress, self._checkpoint, self._told = progress, checkpoint, -np.inf
+
+    def __call__(self, epoch: EpochReport) -> None:
+        if self._checkpoint:
+            self._checkpoint.save(epoch.state)
+        if self._progress and (epoch.is_last or time.monotonic() > self._told + 0.5):
+            post(self._progress / "epoch", f"{epoch.number} {epoch.limit} {epoch.loss}")
+            self._told = time.monotonic()
+
+
+def train_ranks(
+    shards: DataFrame,
+    rows_each: int,
+    used: Sequence[bool],
+    settings: Settings,
+    on_epoch: Callable[[EpochReport], None] = lambda _: None,
+    state: Arrays | None = None,
+) -> list[Trained]:
+    """Run a rank on each partition of packed blocks, from a saved `state` if there is one."""
+
+    def task(batches: Batches) -> Batches:
+        rank = task_number()
+        with rendezvous() if settings.workers > 1 else nullcontext():
+            trained = train_rank(
+                unpack(batches),
+                rows_each,
+                used,
+                settings,
+                task_threads(),
+                on_epoch,
+                state,
+                task_gpus(),
+            )
+        yield pack(trained, key=rank)
+
+    return list(gathered(shards.mapInArrow(task, PACKED, barrier=settings.workers > 1)))
+
+
+def _blocks(
+    extractor: Extractor,
+    preparation: Preparation,
+    settings: Settings,
+    weight: str | None,
+    fraction: float,
+    batches: Batches,
+) -> Batches:
+    random = task_random(settings.seed)
+    size = min(max(_BATCH_VALUES // extractor.width, 256), 2**16)
+    for batch in _in_equal_batches(batches, size):
+        batch = batch if fraction == 1 else batch.filter(random.random(len(batch)) < fraction)
+        block = as_block(preparation(extractor(batch), weight), preparation.mean_weight)
+        block = block.take(random.permutation(len(block)), axis=0)
+        for part in np.array_split(block, _BLOCKS_PER_RANK * settings.workers):
+            yield pack(part, key=int(random.integers(2**62)))
+
+
+def _in_equal_batches(batches: Batches, size: int) -> Batches:
+    """The same rows, `size` at a time, so that the shuffle does not depend on how they are stored.
+
+    A resumed run copies only the columns that it uses, which cuts the rows in other places.
+    """
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        while len(batch) >= (room := size - sum(map(len, held))):
+            yield pa.concat_batches([*held, batch[:room]])
+            held, batch = [], batch[room:]
+        held += [batch] if len(batch) else []
+    if held:
+        yield pa.concat_batches(held)

@@ -1,0 +1,87 @@
+"""A comparison on Spark: one bounded sample of the table, and a task per trial."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import SparkSession
+from threadpoolctl import threadpool_limits
+
+from dnm_spark.comparison.design import Design, Sample
+from dnm_spark.comparison.trial import Outcome, run_trial
+from dnm_spark.errors import DnmError
+from dnm_spark.settings import Settings
+from dnm_spark.som.rows import Rows
+from dnm_spark.spark.io.table import SparkTable
+from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack
+from dnm_spark.spark.runtime.broadcast import broadcast
+from dnm_spark.spark.runtime.tasks import task_random, task_threads
+from dnm_spark.storage.relay import post
+from dnm_spark.tables.columns import find
+from dnm_spark.tables.learning import chosen, learn_preparation
+
+MAX_ROWS, MAX_VALUES = 1_000_000, 128_000_000
+
+
+def draw_sample(table: SparkTable, settings: Settings, split: str | None) -> tuple[Sample, int]:
+    """The scaled rows, or a random share of a large table's; and the number in the table."""
+    split = split and find(split, table.layout.numeric)
+    settings = settings.changed({"exclude": [*settings.exclude, *([split] if split else [])]})
+    # No result names a row, so the id's place is free to carry the split.
+    choice, derivation = chosen(table, settings)
+    selection, preparation = learn_preparation(
+        table, replace(choice, id=split), derivation, settings
+    )
+    fraction = min(MAX_ROWS, MAX_VALUES / preparation.n_features) / preparation.rows
+    extractor, weight = selection.extractor, selection.choice.weight
+
+    def task(batches: Batches) -> Batches:
+        random = task_random(settings.seed)
+        for batch in batches:
+            batch = batch.filter(random.random(len(batch)) < fraction)
+            yield pack((preparation(extractor(batch), weight), batch.select(["id", "label"])))
+
+    rows, carried = zip(*gathered(selection.rows.map(task, PACKED)), strict=True)
+    parts, labels = (column.cast(pa.string()).to_pandas() for column in pa.concat_batches(carried))
+    classes, names = pd.factorize(labels, sort=True)
+    is_test = _is_test(parts, split) if split else None
+    sample = Sample(Rows.concatenate(rows), preparation.used, classes, list(names), is_test)
+    return sample, preparation.rows
+
+
+def run_trials(
+    spark: SparkSession,
+    sample: Sample,
+    design: Design,
+    trials: Sequence[Sequence[Settings]],
+    progress: Path,
+) -> list[Outcome]:
+    """Each finished trial leaves a note in `progress`."""
+    fetch = broadcast(spark, sample, sample.rows.values.nbytes)
+    numbers = spark.range(len(trials), numPartitions=len(trials))
+    task = partial(_trials, fetch, design, trials, progress)
+    return list(gathered(numbers.mapInArrow(task, PACKED)))
+
+
+def _trials(
+    sample: Callable[[], Sample],
+    design: Design,
+    trials: Sequence[Sequence[Settings]],
+    progress: Path,
+    batches: Batches,
+) -> Batches:
+    for number in (number for batch in batches for number in batch["id"].to_pylist()):
+        with threadpool_limits(task_threads()):
+            yield from map(pack, run_trial(sample(), design, trials[number], task_threads()))
+        post(progress / str(number), "done")
+
+
+def _is_test(parts: pd.Series, column: str) -> np.ndarray:
+    parts = parts.str.strip().str.lower()
+    if len(other := parts[~parts.isin(["train", "test"])]):
+        raise DnmError(f"Column '{column}' must hold train or test, not {other.iloc[0]!r}.")
+    return (parts == "test").to_numpy()

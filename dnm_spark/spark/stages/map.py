@@ -1,0 +1,157 @@
+"""Partitions as a source of per-neuron sums. Rows stay on the executors."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import Protocol
+
+import numpy as np
+
+from dnm_spark.analysis.embedding import Embedding, Histograms, edges_of
+from dnm_spark.errors import DnmError
+from dnm_spark.som.checks import for_training
+from dnm_spark.som.devices import Device, new_adder
+from dnm_spark.som.rows import Rows
+from dnm_spark.som.search import Metric
+from dnm_spark.som.summary import Sampling, Summary, merge, summarise
+from dnm_spark.som.sums import FixedPoint
+from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, in_batches_of, pack, unpack
+from dnm_spark.spark.runtime.broadcast import broadcast
+from dnm_spark.spark.runtime.cleanup import persisted, spark_work
+from dnm_spark.spark.runtime.gpus import task_gpu
+from dnm_spark.spark.runtime.scan import Scan, reduced
+from dnm_spark.spark.runtime.tasks import task_threads
+from dnm_spark.spark.stages.encode import as_rows
+
+_BLOCK_BYTES = 4 << 20  # of sums in one packed value
+SEARCH_BYTES = 24 << 20  # the search sorts its rows, and gains from having many at once
+_REDUCER_BYTES = 16 << 20  # of sums in one task's result, of which the JVM holds several copies
+_FETCH_BYTES = 300 << 20  # well below spark.driver.maxResultSize
+_TALLY_VALUES = 1 << 18  # few enough to stay in cache
+
+
+class Vectors(Protocol):
+    """Rows with the columns of `latent/`."""
+
+    shape: tuple[int, int]
+    tasks: int
+
+    def scan(self, *, tasks: int | None = None) -> Scan: ...
+
+
+class SparkSource:
+    """Latent vectors, which the tasks read again in every epoch."""
+
+    def __init__(
+        self, latent: Vectors, metric: Metric, tasks: int | None = None, device: Device = "cpu"
+    ) -> None:
+        self.shape, self._metric, self._tasks = latent.shape, metric, tasks or latent.tasks
+        self._scan, self._rows = latent.scan(tasks=tasks), partial(_rows, self.shape[1], metric)
+        self._device = device
+        self._whole: np.ndarray | None = None
+
+    def summary(self, sampling: Sampling) -> Summary:
+        rows = self._rows
+
+        def pieces(batches: Batches) -> Iterator[Summary]:
+            return (summarise(part, sampling, task_threads()) for part in rows(batches))
+
+        summary = reduced(self._scan, pieces, partial(merge, sampling=sampling))
+        assert summary is not None
+        return summary
+
+    def embedding(self, codebook: np.ndarray) -> Embedding:
+        rows, edges = self._rows, edges_of(codebook)
+
+        def pieces(batches: Batches) -> Iterator[Histograms]:
+            size = max(_TALLY_VALUES // len(edges), edges.shape[1])
+            return (
+                Histograms.of(few, edges) for part in rows(batches) for few in part.batches(size)
+            )
+
+        tally = reduced(self._scan, pieces, partial(reduce, operator.add))
+        assert tally is not None
+        return Embedding(codebook, tally)
+
+    def sums(
+        self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int
+    ) -> np.ndarray:
+        total = fixed.empty(codebook.shape[0] * codebook.shape[1])
+        with spark_work():  # frees the executors' copies of this codebook
+            for neurons, sums in self.results(codebook, fixed, fraction, seed):
+                total[neurons] += sums
+        if fraction >= 1:
+            self._check_unchanged(total.sum(axis=0))
+        return total
+
+    def _check_unchanged(self, whole: np.ndarray) -> None:
+        """The same rows have the same integer sum, whichever neurons they went to."""
+        if self._whole is not None and not np.array_equal(whole, self._whole):
+            raise DnmError(
+                "The rows changed from one pass to the next; write the DataFrame to a table first."
+            )
+        self._whole = whole
+
+    def results(
+        self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """All that reaches the driver in an epoch: (neurons, their sums), in bounded fetches."""
+        fetch = broadcast(self._scan.frame.sparkSession, codebook, codebook.nbytes)
+        how = self._metric, self._device, fixed, fraction, seed
+        sums = self._scan.map(partial(_partition_sums, self._rows, fetch, *how), PACKED)
+        n_neurons, row_bytes = codebook.shape[0] * codebook.shape[1], 8 * fixed.columns
+        if n_neurons * row_bytes * self._tasks > _BLOCK_BYTES:  # otherwise not worth a shuffle
+            reducers = math.ceil(n_neurons * row_bytes / _REDUCER_BYTES)
+            sums = sums.repartition(reducers, "key").mapInArrow(partial(_add_up, fixed), PACKED)
+        # Not toLocalIterator: Spark 4.3's JVM never frees what that has fetched.
+        size = _FETCH_BYTES // row_bytes + 1
+        sums = persisted(sums) if n_neurons > size else sums
+        for first in range(0, n_neurons, size):
+            yield from gathered(sums.where(f"key >= {first} AND key < {first + size}"))
+
+
+def _rows(n_latent: int, metric: Metric, batches: Batches) -> Iterator[Rows]:
+    whole = in_batches_of(batches, SEARCH_BYTES)
+    return (for_training(as_rows(n_latent, batch), metric) for batch in whole)
+
+
+def _partition_sums(
+    read: Callable[[Batches], Iterator[Rows]],
+    codebook: Callable[[], np.ndarray],
+    metric: Metric,
+    device: Device,
+    fixed: FixedPoint,
+    fraction: float,
+    seed: int,
+    batches: Batches,
+) -> Batches:
+    threads = task_threads()
+    adder = new_adder(codebook(), metric, fixed, threads, device, task_gpu())
+    for rows in read(batches):
+        adder.add(rows.share(fraction, seed, threads))
+    sums = adder.sums()
+    size = _neurons_per_block(fixed)
+    for first in range(0, len(sums), size):
+        yield from _touched(first, sums[first : first + size])
+
+
+def _add_up(fixed: FixedPoint, batches: Batches) -> Batches:
+    size, blocks = _neurons_per_block(fixed), {}
+    for neurons, sums in unpack(batches):
+        first = int(neurons[0]) // size * size
+        if first not in blocks:
+            blocks[first] = fixed.empty(size)
+        blocks[first][neurons - first] += sums
+    for first, block in blocks.items():
+        yield from _touched(first, block)
+
+
+def _touched(first: int, block: np.ndarray) -> Batches:
+    touched = np.flatnonzero(block.any(axis=1)).astype(np.int32)
+    if len(touched):
+        yield pack((first + touched, block[touched]), key=first)
+
+
+def _neurons_per_block(fixed: FixedPoint) -> int:
+    return _BLOCK_BYTES // (8 * fixed.columns) + 1

@@ -1,0 +1,1 @@
+"""Paths and URIs, and output folders that only ever show whole results."""

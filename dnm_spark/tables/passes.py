@@ -1,0 +1,137 @@
+"""The passes over a table's rows from which its preparation is learned.
+
+Each measures batches and merges the results, so it needs nothing of Spark but `reduce`.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from dnm_spark.analysis.moments import Moments
+from dnm_spark.errors import DnmError
+from dnm_spark.som.rows import Rows
+from dnm_spark.som.summary import Sampling, Summary, merge, summarise
+from dnm_spark.tables.columns import ColumnChoice
+from dnm_spark.tables.extraction import Extractor
+from dnm_spark.tables.identifiers import could_count_rows
+from dnm_spark.tables.layout import Layout
+from dnm_spark.tables.preparation import Cleaning, blank_infinite, split
+from dnm_spark.tables.scaling import Tallies
+
+T = TypeVar("T")
+
+SAMPLE_ROWS, SAMPLE_VALUES = 8192, 4 << 20
+MAX_CATEGORIES = 1000
+
+_added = partial(reduce, operator.add)
+
+
+class ChosenColumns(Protocol):
+    """Some columns of a table, whose rows can be gone through."""
+
+    @property
+    def extractor(self) -> Extractor: ...
+
+    @property
+    def choice(self) -> ColumnChoice: ...
+
+    def reduce(
+        self, measure: Callable[[pa.RecordBatch], T], merge: Callable[[list[T]], T]
+    ) -> T | None:
+        """Measure every batch of rows and merge the results; None if there are no rows."""
+
+
+S = TypeVar("S", bound=ChosenColumns, covariant=True)
+
+
+class Table(Protocol[S]):
+    """An input whose columns are known, and from which some can be selected."""
+
+    layout: Layout
+
+    @property
+    def holds_counts(self) -> bool:
+        """Whether its matrix is sparse, and starts with whole numbers that are not negative."""
+
+    def select(self, choice: ColumnChoice) -> S: ...
+
+
+class Profile(NamedTuple):
+    """What the chosen columns hold before any cleaning."""
+
+    moments: Moments
+    summary: Summary  # the features' ranges, and a sample
+    categories: dict[str, set[str]]
+    distinct: np.ndarray  # per feature, whether it could be a row counter
+
+
+def profile(selection: ChosenColumns, seed: int, n_infinite: int | None) -> Profile:
+    """Infinity is a missing value in the first `n_infinite` features; None stands for all."""
+    choice, extractor = selection.choice, selection.extractor
+    features = extractor.names(choice.features)
+    size = SAMPLE_VALUES // max(len(features), 1)
+    sampling = Sampling(seed, 0, max(min(SAMPLE_ROWS, size), 512))
+
+    def merged(parts: list[Profile]) -> Profile:
+        moments, summaries, seen, distinct = zip(*parts, strict=True)
+        categories = {name: set[str]().union(*(c[name] for c in seen)) for name in seen[0]}
+        for name, values in categories.items():
+            if len(values) > MAX_CATEGORIES:
+                raise DnmError(
+                    f"Column '{name}' has over {MAX_CATEGORIES:,} values, too many for --one-hot."
+                )
+        return Profile(
+            _added(moments),
+            merge(summaries, sampling),
+            categories,
+            np.all(distinct, axis=0),
+        )
+
+    def measure(batch: pa.RecordBatch) -> Profile:
+        # Errors are checked later: a missing-value code may yet excuse a bad one.
+        matrix = extractor(batch)
+        blank_infinite(matrix[:, : len(features)][:, :n_infinite])
+        values, weights, _ = split(matrix, features, False, choice.weight)
+        seen = {
+            name: set(extractor.text(batch, name).drop_null().unique().to_pylist())
+            for name in choice.categories
+        }
+        return Profile(
+            Moments.of(values, weights),
+            summarise(Rows(values), sampling),
+            seen,
+            could_count_rows(values),
+        )
+
+    return _measured(selection, measure, merged)
+
+
+def tally(selection: ChosenColumns, cleaning: Cleaning) -> Tallies:
+    """Measure the features after `cleaning`, and count the values that it changed."""
+    extractor, weight = selection.extractor, selection.choice.weight
+    return _measured(selection, lambda batch: cleaning.tallies(extractor(batch), weight), _added)
+
+
+def feature_moments(selection: ChosenColumns) -> Moments:
+    """Measure each feature's mean and variance, without making a sparse table dense."""
+    extractor = selection.extractor
+
+    def measure(batch: pa.RecordBatch) -> Moments:
+        values = extractor.compact(batch)
+        return Moments.of_sparse(values) if sparse.issparse(values) else Moments.of(values, None)
+
+    return _measured(selection, measure, _added)
+
+
+def _measured(
+    selection: ChosenColumns, measure: Callable[[pa.RecordBatch], T], merge: Callable[[list[T]], T]
+) -> T:
+    found = selection.reduce(measure, merge)
+    if found is None:
+        raise DnmError("The table has no rows.")
+    return found
