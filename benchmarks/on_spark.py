@@ -17,7 +17,7 @@ from dnm_spark.som.summary import Sampling
 from dnm_spark.som.sums import FixedPoint
 from dnm_spark.som.training import train
 from dnm_spark.spark.runtime.session import own_session
-from dnm_spark.spark.stages.encode import Latent
+from dnm_spark.spark.stages.encode import StoredLatent
 from dnm_spark.spark.stages.map import SparkSource
 
 
@@ -32,7 +32,7 @@ def run() -> None:
 
 
 def _train(spark: SparkSession, folder: Path, plan: Plan) -> np.ndarray:
-    return train(SparkSource(Latent(spark, folder, 12), "euclidean"), plan, all_cores())
+    return train(SparkSource(StoredLatent(spark, folder, 12), "euclidean"), plan, all_cores())
 
 
 def _against_kmeans(spark: SparkSession, few: Path, folder: Path) -> None:
@@ -66,7 +66,7 @@ def _driver_bytes(spark: SparkSession, folder: Path) -> None:
     row = table("What reaches the driver in an epoch on 300x300", "Partitions", "Bytes")
     codebook = _train(spark, folder, Plan((300, 300)))
     for tasks in (2, 8, 32):
-        source = SparkSource(Latent(spark, folder, 12), "euclidean", tasks)
+        source = SparkSource(StoredLatent(spark, folder, 12), "euclidean", tasks)
         fixed = FixedPoint.fitting(source.summary(Sampling(0, 0, 1)))
         results = source.results(codebook, fixed, 1, 0)
         row(tasks, sum(a.nbytes + b.nbytes for a, b in results))

@@ -93,7 +93,7 @@ def start_of(path: Path, form: Format = CSV, size: int = 1 << 16) -> bytes:
 
 
 @contextmanager
-def naming(path: Path, form: Format) -> Iterator[None]:
+def naming(path: Path | str, form: Format) -> Iterator[None]:
     """Each library has its own exceptions for a damaged file; all become one line with its name."""
     try:
         yield
@@ -103,7 +103,8 @@ def naming(path: Path, form: Format) -> Iterator[None]:
         raise DnmError(f"{path} is gone, or the executors do not share its disk.") from None
     except Exception as error:
         said = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
-        raise DnmError(f"Cannot read {path} as {form.name}: {said}.{_hint(path, form)}") from None
+        hint = "" if isinstance(path, str) else _hint(path, form)  # only Spark can open such a URI
+        raise DnmError(f"Cannot read {path} as {form.name}: {said}.{hint}") from None
 
 
 def _hint(path: Path, form: Format) -> str:

@@ -27,9 +27,16 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
             if request.piece:  # a line belongs to the piece that holds its first byte
                 file.seek(first - 1)
                 file.readline()
-        widening = max(COLUMN_BYTES * len(dialect.kinds) // TABLE_BYTES, 1)
-        for block in _blocks(file, past, widening * request.table_bytes):
-            yield parse(block, dialect, request)
+        yield from read_rows(file, dialect, request, past)
+
+
+def read_rows(
+    file: IO[bytes], dialect: Dialect, request: Request, past: int | None = None
+) -> Iterator[pa.Table]:
+    """Parse the rows from the file's position to its end, or those that start before `past`."""
+    widening = max(COLUMN_BYTES * len(dialect.kinds) // TABLE_BYTES, 1)
+    for block in _blocks(file, past, widening * request.table_bytes):
+        yield parse(block, dialect, request)
 
 
 def dialect_of(file: IO[bytes]) -> Dialect:

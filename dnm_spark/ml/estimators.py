@@ -10,9 +10,12 @@ from dnm_spark.errors import DnmError
 from dnm_spark.ml import models
 from dnm_spark.ml.params import AutoencoderParams, LatentOutput, MapParams, TableParams
 from dnm_spark.ml.storage import StageWriter
-from dnm_spark.ml.training import trained
+from dnm_spark.ml.summary import TrainingSummary
+from dnm_spark.ml.training import CachedStages
 from dnm_spark.model import tracking
+from dnm_spark.pipeline.training import STAGES, slots_needed
 from dnm_spark.settings import Settings
+from dnm_spark.spark.runtime.cleanup import spark_work
 
 
 class _Estimator(TableParams, Estimator, DefaultParamsReadable, MLWritable):
@@ -31,12 +34,17 @@ class _Estimator(TableParams, Estimator, DefaultParamsReadable, MLWritable):
         settings = Settings().changed(self._defaults(is_assembled) | given)
         if self.getOrDefault("mlflow"):
             tracking.check()
-        device = self.getOrDefault("device") if isinstance(self, MapParams) else None
-        model = trained(dataset, settings, device)
+        has_map = isinstance(self, MapParams)
+        names = STAGES if has_map else STAGES[: STAGES.index("map")]
+        stages = CachedStages(dataset, settings, self.getOrDefault("device") if has_map else "cpu")
+        with spark_work():
+            stages.check(dataset.sparkSession, slots_needed(names, settings))
+            fitted = self._model_class(stages.run(names))
+        fitted._summary = TrainingSummary(fitted.metrics, stages.neurons)
         if self.getOrDefault("mlflow"):
-            tracking.log(model)
+            tracking.log(fitted.model)
         # As in MLlib, the model shares this uid, so the estimator's param maps apply to it.
-        return self._copyValues(self._model_class(model)._resetUid(self.uid))
+        return self._copyValues(fitted._resetUid(self.uid))
 
     def _defaults(self, is_assembled: bool) -> dict[str, Any]:
         return {}

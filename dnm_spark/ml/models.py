@@ -13,19 +13,38 @@ from dnm_spark.errors import DnmError
 from dnm_spark.ml.inputs import stand_ins
 from dnm_spark.ml.params import AutoencoderParams, LatentOutput, MapParams, TableParams
 from dnm_spark.ml.storage import StageReader, StageWriter
-from dnm_spark.model.placing import PLACE, InMemory
+from dnm_spark.ml.summary import TrainingSummary
+from dnm_spark.model.columns import LATENT_VECTOR, PLACE, PLACEMENT
+from dnm_spark.model.placing import InMemory
 from dnm_spark.model.trained import Model
 from dnm_spark.spark.stages.transform import scored
 
 
 class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
+    """What the fitted stages share: the trained `model`, its measures, saving and `transform`."""
+
+    _summary: TrainingSummary | None = None
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
 
     @property
     def metrics(self) -> dict[str, Any]:
+        """The measures that a run's `metrics.json` holds. They are saved with the model."""
         return self.model.metrics
+
+    @property
+    def hasSummary(self) -> bool:
+        """Whether there is a `summary`. As in MLlib, a model that was loaded has none."""
+        return self._summary is not None
+
+    @property
+    def summary(self) -> TrainingSummary:
+        """How well the model fits its training rows, and how many each neuron and cluster has."""
+        if self._summary is None:
+            raise DnmError("A model that was loaded has no summary; its measures are in `metrics`.")
+        return self._summary
 
     def write(self) -> MLWriter:
         return StageWriter(self, self.model)
@@ -50,7 +69,8 @@ class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
         if latent:
             added[latent] = F.when(added[latent].isNotNull(), array_to_vector(added[latent]))
         sources = stand_ins(self, self.model, dataset.columns)
-        column = scored(dataset, self.model, prefix is not None, bool(latent), sources)
+        outputs = [PLACEMENT] * (prefix is not None) + [LATENT_VECTOR] * bool(latent)
+        column = scored(dataset, self.model, outputs, sources)
         return dataset.withColumn(whole, column).withColumns(added).drop(whole)
 
 

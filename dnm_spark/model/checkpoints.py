@@ -39,22 +39,25 @@ class Checkpoints:
 
     def finish(self, stage: str, model: Model) -> None:
         model.save(self._folder / stage)
-        self.epoch(stage).path.unlink(missing_ok=True)
+        (self._folder / f"{stage}.npz").unlink(missing_ok=True)
 
     def epoch(self, stage: str) -> "EpochCheckpoint":
         return EpochCheckpoint(self._folder / f"{stage}.npz")
 
 
 class EpochCheckpoint:
-    """The state after a stage's last epoch. Epochs far quicker than saving are not all saved."""
+    """The state after a stage's last epoch, in the file `path`; with None, nothing is saved.
 
-    def __init__(self, path: Path) -> None:
+    Epochs that are far quicker than saving are not all saved.
+    """
+
+    def __init__(self, path: Path | None) -> None:
         self.path, self._not_before = path, 0.0
 
     def load(self) -> Arrays | None:
-        return paths.load_arrays(self.path) if self.path.exists() else None
+        return paths.load_arrays(self.path) if self.path and self.path.exists() else None
 
     def save(self, state: Callable[[], Arrays]) -> None:
-        if (start := time.monotonic()) >= self._not_before:
+        if self.path and (start := time.monotonic()) >= self._not_before:
             paths.save_arrays(self.path, state())
             self._not_before = start + (time.monotonic() - start) / _SHARE_OF_TIME

@@ -1,5 +1,6 @@
-"""Rows in memory on a trained map. Tasks do this for each batch, and it needs no Spark."""
+"""Prepare, encode, place: applying a model to batches of rows, in a task or in memory."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,46 +9,56 @@ import pandas as pd
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
-from dnm_spark.model.trained import Encoded, Model
+from dnm_spark.model.columns import PLACE, PLACEMENT, OutputColumns, stored_encoding
+from dnm_spark.model.trained import Model
 from dnm_spark.som.compiled import all_cores
-from dnm_spark.som.search import NO_NEURON, Matches, Search
+from dnm_spark.som.search import Matches, Search
 from dnm_spark.tables.arrays import as_lists, from_pandas, width_of
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
 
-PLACE = pa.schema(
-    {
-        "neuron": pa.int32(),
-        "map_row": pa.int32(),
-        "map_col": pa.int32(),
-        "distance": pa.float32(),
-        "cluster": pa.int32(),
-        "outlier_score": pa.float32(),
-        "unplaced_reason": pa.string(),
-    }
-)
-_REASONS = pa.array(["no feature has a usable value", "a vector of zeros has no direction"])
-_BATCH_VALUES = 1 << 22
+_DENSE_VALUES = 1 << 22  # made at once, however sparse the table
+_NOT_SEARCHED = Matches(np.empty(0), np.empty(0))
+
+
+def schema_of(outputs: Sequence[OutputColumns]) -> pa.Schema:
+    """The names and types of all the `outputs`."""
+    return pa.schema([field for output in outputs for field in output.types.items()])
 
 
 class Placer:
-    def __init__(self, model: Model, threads: int) -> None:
-        assert model.codebook is not None
-        self.model, self._search = model, Search(model.codebook, model.settings.metric, threads)
+    """Computes `outputs` for batches of rows. The map is searched only if one of them needs it."""
 
-    def __call__(self, encoded: Encoded, second_best: bool = False) -> tuple[list, Matches]:
-        """The columns of `PLACE`, and the search's own answer."""
-        model, (values, _, errors) = self.model, encoded.rows
-        assert model.clusters is not None
-        assert model.outlier_model is not None
-        found = self._search.nearest(values, errors, count=2 if second_best else 1)
-        neuron, distance = found.neurons[:, 0], found.distances[:, 0].astype(np.float32)
-        place = [neuron, *np.divmod(neuron, model.lattice.cols), distance, model.clusters[neuron]]
-        place.append(model.outlier_model.scores(neuron, distance, encoded.unexplained))
-        if not (lost := neuron == NO_NEURON).any():
-            return [*map(pa.array, place), pa.nulls(len(neuron), pa.string())], found
-        reasons = _REASONS.take(pa.array((values == 0).any(axis=1).astype(np.int8), mask=~lost))
-        return [*(pa.array(column, mask=lost) for column in place), reasons], found
+    def __init__(self, model: Model, outputs: Sequence[OutputColumns], threads: int) -> None:
+        self._model, self._outputs = model, outputs
+        self._n_nearest = max(output.n_nearest for output in outputs)
+        if self._n_nearest:
+            assert model.codebook is not None
+            self._search = Search(model.codebook, model.settings.metric, threads)
+
+    def __call__(
+        self,
+        batches: Iterable[pa.RecordBatch],
+        extractor: Extractor | None,
+        carried: Sequence[str] = (),
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield the `carried` columns of the rows, followed by the outputs.
+
+        The batches hold a table's columns for the `extractor` or, with none, those of `latent/`.
+        """
+        model, names = self._model, [*carried, *schema_of(self._outputs).names]
+        size = max(_DENSE_VALUES // (extractor.width if extractor else model.n_latent), 256)
+        for batch in (x[at : at + size] for x in batches for at in range(0, len(x), size)):
+            encoded = (
+                model.encode(batch, extractor)
+                if extractor
+                else stored_encoding(batch, model.n_latent)
+            )
+            (values, _, errors), found = encoded.rows, _NOT_SEARCHED
+            if self._n_nearest:
+                found = self._search.nearest(values, errors, count=self._n_nearest)
+            added = [x for output in self._outputs for x in output.compute(model, encoded, found)]
+            yield pa.record_batch(batch.select(carried).columns + added, names=names)
 
 
 class InMemory:
@@ -60,7 +71,19 @@ class InMemory:
 
         A frame's columns are matched by name; an array's are `inputs`, in their order.
         """
-        return _place_in_memory(self._placer, data)
+        model, preparation = self.model, self.model.preparation
+        if isinstance(data, pd.DataFrame | pa.Table):
+            table = from_pandas(_needed(data, model), index=False)
+        else:
+            table = _named(np.asarray(data), model)
+        layout = Layout(table.schema)
+        extractor = Extractor.of(
+            preparation.match(layout.numeric), layout, lambda n: width_of(n, table[n].chunks)
+        )
+        preparation.check_widths(extractor)
+        placed = self._placer(table.select(extractor.columns).to_batches(), extractor)
+        frame = as_pandas(pa.Table.from_batches(placed, PLACE))
+        return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
     @property
     def inputs(self) -> list[str]:
@@ -70,29 +93,7 @@ class InMemory:
 
     @cached_property
     def _placer(self) -> Placer:
-        return Placer(self.model, all_cores())
-
-
-def _place_in_memory(place: Placer, data: pd.DataFrame | pa.Table | np.ndarray) -> pd.DataFrame:
-    model, preparation = place.model, place.model.preparation
-    size = max(_BATCH_VALUES // len(preparation.cleaning.read), 256)
-    if isinstance(data, pd.DataFrame | pa.Table):
-        table = from_pandas(_needed(data, model), index=False)
-    else:
-        table = _named(np.asarray(data), model)
-    layout = Layout(table.schema)
-    choice = preparation.match(layout.numeric)
-    for name in (*choice.numeric, *choice.counted, *choice.categories):
-        if len(table.schema.get_all_field_indices(name)) > 1:
-            raise DnmError(f"The table repeats the column '{name}'; drop or rename all but one.")
-    extractor = Extractor.of(choice, layout, lambda name: width_of(name, table[name].chunks))
-    preparation.check_widths(extractor)
-    placed = [
-        pa.record_batch(place(model.encode(extractor(batch)))[0], schema=PLACE)
-        for batch in table.select(extractor.columns).to_batches(size)
-    ]
-    frame = as_pandas(pa.Table.from_batches(placed, PLACE))
-    return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
+        return Placer(self.model, [PLACEMENT], all_cores())
 
 
 def as_pandas(placed: pa.Table | pa.RecordBatch) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
+import pyarrow as pa
 from pydantic import TypeAdapter
 
 from dnm_spark.analysis.outliers import OutlierModel
@@ -16,6 +17,7 @@ from dnm_spark.settings import Settings
 from dnm_spark.som.lattice import Lattice
 from dnm_spark.som.rows import Rows
 from dnm_spark.storage import paths
+from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.preparation import Preparation
 
 FORMAT = 1
@@ -79,9 +81,11 @@ class Model:
             metrics, seconds = metrics | record, seconds | record["seconds"]
         return metrics | {"seconds": seconds}
 
-    def encode(self, matrix: np.ndarray, weight: str | None = None, n_extras: int = 0) -> Encoded:
-        """From a selection's matrix, which ends with either the `weight` or extras, if any."""
-        rows, extras = self.preparation(matrix, weight), matrix[:, matrix.shape[1] - n_extras :]
+    def encode(self, batch: pa.RecordBatch, extractor: Extractor) -> Encoded:
+        """Prepare a batch of a table's rows, and pass it through any autoencoder."""
+        matrix, choice = extractor(batch), extractor.choice
+        rows = self.preparation(matrix, choice.weight)
+        extras = matrix[:, matrix.shape[1] - len(extractor.names(choice.extras)) :]
         if self.network is None:
             return Encoded(rows, None, extras)
         latent = self.network.encode(rows.values)

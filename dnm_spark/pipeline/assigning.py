@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
-import pyarrow as pa
-
+from dnm_spark.model.columns import PLACEMENT, UNPLACED
 from dnm_spark.model.row_order import note_order
 from dnm_spark.model.run import Run
 from dnm_spark.pipeline.job import Options, Reading, started
 from dnm_spark.spark.io.inputs import Input
 from dnm_spark.spark.io.table import select_like
 from dnm_spark.spark.io.writing import write
-from dnm_spark.spark.stages.assign import More, Placeable
-from dnm_spark.spark.stages.assign import assign as place
+from dnm_spark.spark.stages.assign import apply_model
 from dnm_spark.storage.outputs import TABLE
 from dnm_spark.tables.names import carried_names
 
@@ -28,13 +26,12 @@ def assign(
     with started([table], out, TABLE.parts, options) as job, job.reporter.stage("assign"):
         source = job.source(table, reading or {}, model)
         selection = select_like(source.table(job.scratch()), model.preparation)
-        unplaced = More({"flagged": pa.bool_()}, lambda *parts: [parts[-1].neurons[:, 0] < 0])
-        placed = place(Placeable.of(selection), model, unplaced)
+        placed = apply_model(selection, model, PLACEMENT, UNPLACED)
         written = write(placed.renamed(carried_names(selection.choice)), job.work.new, "flagged")
         note_order(job.work.new, source.ordered, selection.choice, model)
     old, new = model.preparation.choice, selection.choice
     if old.id and not new.id:
-        job.reporter.say(f"The table has no '{old.id}', so rows are numbered by row_id.")
+        job.reporter.info(f"The table has no '{old.id}', so rows are numbered by row_id.")
     if lacking := len(old.counted) - len(new.counted):
-        job.reporter.say(f"The table lacks {lacking:,} of the genes that add to a cell's total.")
+        job.reporter.info(f"The table lacks {lacking:,} of the genes that add to a cell's total.")
     return {"rows": written.rows, "unplaced_rows": written.counted}

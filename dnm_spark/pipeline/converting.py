@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dnm_spark.formats.request import Request
 from dnm_spark.pipeline.job import Options, started
 from dnm_spark.settings import Settings, listed
 from dnm_spark.spark.io.inputs import Input
@@ -21,6 +22,7 @@ def convert(
 
     `text` names columns of a text file that are to stay text, whatever they look like.
     """
-    checked = Settings().changed(reading or {}).reading
+    checked = Settings().changed(reading or {})
+    request = Request(checked, text=tuple(listed(text)))
     with started([table], out, TABLE.parts, options) as job, job.reporter.stage("convert"):
-        return job.source(table, checked).copy(job.work.new, text=tuple(listed(text)))
+        return job.source(table, checked.reading).copy(job.work.new, request)

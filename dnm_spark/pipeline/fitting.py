@@ -8,21 +8,18 @@ from typing import Any
 
 from dnm_spark.errors import DnmError
 from dnm_spark.model import tracking
-from dnm_spark.model.checkpoints import Checkpoints
 from dnm_spark.model.run import Run
 from dnm_spark.model.trained import Model
 from dnm_spark.pipeline.job import Options, started
-from dnm_spark.pipeline.training import Stages
+from dnm_spark.pipeline.resumable import RunFolderStages
+from dnm_spark.pipeline.training import STAGES, slots_needed
 from dnm_spark.report.page import write_report
 from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings
 from dnm_spark.spark.io.inputs import Input
-from dnm_spark.spark.runtime.barrier import check_horovod, check_slots
-from dnm_spark.spark.runtime.gpus import check_gpus
 from dnm_spark.storage import paths
 from dnm_spark.storage.outputs import MAP_PARTS, REPORT_PARTS, RUN
 from dnm_spark.storage.runfolder import staged
 
-STAGES = ("prepare", "autoencoder", "encode", "map", "results")
 _WITHOUT_TABLE = ("map", "results")  # these read latent/
 
 
@@ -69,9 +66,9 @@ def run_stage(
     network = model.network if "autoencoder" in earlier else None
     options = replace(options, overwrite=options.overwrite or records == model.records)
     codebook = model.codebook if "map" in earlier else None
-    kept = Model(chosen, model.preparation, records, network, codebook)
+    finished = Model(chosen, model.preparation, records, network, codebook)
     names = ["map", "results"] if stage == "map" else [stage]
-    return _run(names, source, out, chosen, options, kept).metrics
+    return _run(names, source, out, chosen, options, finished).metrics
 
 
 def report(run: str | Path) -> Path:
@@ -90,23 +87,16 @@ def _run(
     options: Options,
     earlier: Model | None = None,
 ) -> Model:
-    settings.plan(earlier.codebook if earlier else None)  # refuses an impossible map
-    workers = settings.workers if "autoencoder" in names and settings.autoencoder != "none" else 1
-    check_horovod(workers)
+    slots = slots_needed(names, settings, earlier)
     if options.mlflow:
         tracking.check()
     parts = MAP_PARTS if names[0] in _WITHOUT_TABLE else RUN.parts
     folder, tables = paths.located(out), [] if table is None else [table]
-    with started(tables, folder, parts, options, workers, resumable=True) as job:
-        check_slots(job.spark, workers)
-        check_gpus(job.spark, options.device)
+    with started(tables, folder, parts, options, slots, resumable=True) as job:
         source, new = None if table is None else job.source(table, settings.reading), job.work.new
-        fingerprint = source.fingerprint if source else ""
-        identity = names, settings, fingerprint, earlier and (earlier.records, earlier.preparation)
-        checkpoints = Checkpoints(
-            job.work.checkpoints, new, None if fingerprint is None else identity
-        )
-        model = Stages(job, source, folder, checkpoints, settings, earlier).run(names)
+        stages = RunFolderStages(job, source, folder, settings, earlier)
+        stages.check(job.spark, slots)
+        model = stages.run(names)
         model.save(new / "model")
         if "results" in names:
             paths.write(new / "metrics.json", json.dumps(model.metrics, indent=1))

@@ -17,8 +17,8 @@ from dnm_spark.spark.io.inputs import Input
 from dnm_spark.spark.io.table import ParquetTable, select_like
 from dnm_spark.spark.io.writing import write
 from dnm_spark.spark.stages import aggregates
-from dnm_spark.spark.stages.assign import Placeable
-from dnm_spark.spark.stages.encode import Latent
+from dnm_spark.spark.stages.assign import ModelInput
+from dnm_spark.spark.stages.encode import StoredLatent
 from dnm_spark.spark.stages.lookup import for_reference, predict, selected_reference
 from dnm_spark.spark.stages.reference import AnswerKind, read_reference
 from dnm_spark.spark.stages.selecting import with_selected
@@ -111,16 +111,16 @@ def lookup(
 class _Targets(NamedTuple):
     """The rows to look up."""
 
-    rows: Placeable
+    rows: ModelInput
     choice: ColumnChoice
     ordered: bool
     passed: dict[str, list[float]]  # the columns that the condition names, with their codes
 
 
 def _own_rows(job: Job, run: Run) -> _Targets:
-    latent = Latent(job.spark, run.folder / "latent", run.model.n_latent)
+    latent = StoredLatent(job.spark, run.folder / "latent", run.model.n_latent)
     ordered = not (run.folder / "latent" / UNORDERED).exists()
-    return _Targets(Placeable.of_latent(latent), run.model.preparation.choice, ordered, {})
+    return _Targets(latent, run.model.preparation.choice, ordered, {})
 
 
 def _rows_of(
@@ -132,4 +132,4 @@ def _rows_of(
     selection = select_like(read, model.preparation, passed=passed)
     codes = missing_codes(read, selection, model.preparation, model.settings, passed)
     own = {name: codes[name] for name in passed}
-    return _Targets(Placeable.of(selection), selection.choice, source.ordered, own)
+    return _Targets(selection, selection.choice, source.ordered, own)

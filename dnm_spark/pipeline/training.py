@@ -1,75 +1,88 @@
-"""The stages of a run. Each takes what the earlier ones left, and adds its own part."""
+"""The training sequence: prepare, autoencoder, encode, map, results.
 
-from collections.abc import Callable
+`dnm fit` and the estimators of `dnm_spark.ml` both run it. They differ only in where the rows are
+held between the stages, which is up to a subclass of `Stages`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pyspark.sql import SparkSession
 
 from dnm_spark.autoencoder.horovod_build import INSTALL_COMMAND
-from dnm_spark.errors import DnmError
-from dnm_spark.model.checkpoints import Checkpoints
-from dnm_spark.model.row_order import note_order
+from dnm_spark.model.checkpoints import EpochCheckpoint
 from dnm_spark.model.trained import Model
-from dnm_spark.pipeline.job import Job
 from dnm_spark.pipeline.records import autoencoder_record, prepare_record
+from dnm_spark.progress.display import Reporter
 from dnm_spark.settings import Settings
 from dnm_spark.som.compiled import all_cores
+from dnm_spark.som.devices import Device
 from dnm_spark.som.training import Reached, train
-from dnm_spark.spark.io.sources import InputSource
 from dnm_spark.spark.io.table import Selection, SparkTable, select_like
-from dnm_spark.spark.io.writing import write
+from dnm_spark.spark.runtime.barrier import check_horovod, check_slots
+from dnm_spark.spark.runtime.gpus import check_gpus
+from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.autoencoder import train_autoencoder
 from dnm_spark.spark.stages.encode import Latent, encode
 from dnm_spark.spark.stages.map import SparkSource
-from dnm_spark.spark.stages.results import write_results
+from dnm_spark.spark.stages.results import Assignments, find_results
 from dnm_spark.storage.relay import watching
 from dnm_spark.tables.learning import chosen, learn_preparation
-from dnm_spark.tables.names import carried_names
 from dnm_spark.tables.passes import tally
 
+STAGES = ("prepare", "autoencoder", "encode", "map", "results")
 
-class Stages:
-    """Writes into the job's new results, and finds what it did not write itself in `folder`.
+#: What a stage adds to the model's metrics.
+Record = dict[str, Any]
+
+
+def slots_needed(names: Sequence[str], settings: Settings, earlier: Model | None = None) -> int:
+    """How many tasks these stages run at once. Refuses what can be refused without Spark."""
+    settings.plan(earlier.codebook if earlier else None)  # refuses an impossible map
+    workers = settings.workers if "autoencoder" in names and settings.autoencoder != "none" else 1
+    check_horovod(workers)
+    return workers
+
+
+class Stages(ABC):
+    """Trains `model`. Each stage is a method, which adds its part to what earlier ones learned.
 
     With `earlier`, the stages go on from that model: `prepare` keeps its scaling and its
     autoencoder, and `map` starts from its codebook.
     """
 
     model: Model
+    neurons: pa.Table | None = None  # the columns of `neurons.parquet`, after `results`
+    _table: SparkTable  # the table to train on
+    _latent: Latent  # the rows that `encode` stored
 
     def __init__(
-        self,
-        job: Job,
-        source: InputSource | None,
-        folder: Path,
-        checkpoints: Checkpoints,
-        settings: Settings,
-        earlier: Model | None,
+        self, settings: Settings, device: Device, reporter: Reporter, earlier: Model | None = None
     ) -> None:
-        self._job, self._source, self._folder, self._checkpoints = job, source, folder, checkpoints
-        self._settings, self._earlier, self._reporter = settings, earlier, job.reporter
+        self._settings, self._device, self._reporter = settings, device, reporter
+        self._earlier = earlier
 
-    def run(self, names: list[str]) -> Model:
-        done, model = self._checkpoints.finished(names)
-        if self._checkpoints.discarded:
-            self._reporter.say("An unfinished run had another input or settings; starting afresh.")
-        if done:
-            self._reporter.say(f"Resuming after the {names[done - 1]} stage.")
-        if model := model or self._earlier:
-            self.model = model
-        for name in names[done:]:
-            stage: Callable[[], dict[str, Any] | None] = getattr(self, name)
-            if (facts := stage()) is not None:
-                facts["seconds"] = self._reporter.take_seconds()
-                self.model = self.model.with_record(name, facts)
-            if name != names[-1]:
-                self._checkpoints.finish(name, self.model)
+    def check(self, spark: SparkSession, slots: int) -> None:
+        """Refuse a session that lacks the task slots or the GPU that the stages need."""
+        check_slots(spark, slots)
+        check_gpus(spark, self._device)
+
+    def run(self, names: Sequence[str]) -> Model:
+        """Run these `STAGES`, and return the model after them."""
+        for name in names:
+            if (record := getattr(self, name)()) is not None:
+                record["seconds"] = self._reporter.take_seconds()
+                self.model = self.model.with_record(name, record)
         return self.model
 
-    def prepare(self) -> dict[str, Any]:
+    def prepare(self) -> Record:
+        """Choose the columns, and learn how to clean and scale them."""
         settings, earlier = self._settings, self._earlier
         with self._reporter.stage("prepare") as advance:
             if earlier:
@@ -82,15 +95,15 @@ class Stages:
             advance(1, 1, f"{learned.rows:,} rows, {learned.n_features:,} features")
         self._selection, self.model = selection, Model(settings, learned, {"prepare": {}})
         if earlier:
-            record: dict[str, Any] = earlier.records.get("autoencoder", {}) | {"seconds": {}}
+            record: Record = earlier.records.get("autoencoder", {}) | {"seconds": {}}
             self.model = replace(self.model, network=earlier.network).with_record(
                 "autoencoder", record
             )
-        assert self._source
-        return prepare_record(learned, self._table.layout) | {"format": self._source.format}
+        return prepare_record(learned, self._table.layout)
 
-    def autoencoder(self) -> dict[str, Any] | None:
-        model, progress = self.model, self._job.scratch()
+    def autoencoder(self) -> Record | None:
+        """Train the network, if the settings ask for one."""
+        model, progress = self.model, self._progress_folder()
         if model.settings.autoencoder == "none":
             return None
         with self._reporter.stage("autoencoder") as advance:
@@ -105,63 +118,63 @@ class Stages:
                     model.preparation,
                     model.settings,
                     progress,
-                    self._checkpoints.epoch("autoencoder"),
-                    self._reporter.say,
+                    self._checkpoint("autoencoder"),
+                    self._reporter.info,
                 )
         if not trained.horovod:
-            self._reporter.say(
+            self._reporter.info(
                 f"Trained as one rank, without Horovod; `{INSTALL_COMMAND}` adds it."
             )
         self.model = replace(model, network=trained.network)
         return autoencoder_record(trained, model)
 
-    def encode(self) -> dict[str, Any]:
+    def encode(self) -> Record:
+        """Turn every row into the vector that the map sees."""
         with self._reporter.stage("encode"):
-            latent = encode(self._selection, self.model)
-            named = latent.renamed(carried_names(self._selection.choice))
-            count = write(named, self._job.work.new / "latent").rows
-        assert self._source
-        note_order(self._job.work.new / "latent", self._source.ordered, self._selection.choice)
-        if count != self.model.preparation.rows:
-            raise DnmError(
-                f"The table changed: it has {count:,} rows, and {self.model.preparation.rows:,} "
-                "were prepared."
-            )
+            self._store_latent(encode(self._selection, self.model))
         return {"latent": self.model.n_latent}
 
-    def map(self) -> dict[str, Any]:
-        model, checkpoint = self.model, self._checkpoints.epoch("map")
+    def map(self) -> Record:
+        """Train the map on the latent vectors."""
+        model, checkpoint = self.model, self._checkpoint("map")
         plan = model.settings.plan(self._earlier.codebook if self._earlier else None)
         reached = (state := checkpoint.load()) and Reached(int(state["done"]), state["codebook"])
         if reached:
-            self._reporter.say(f"Resuming the map after epoch {reached.done}.")
+            self._reporter.info(f"Resuming the map after epoch {reached.done}.")
         with self._reporter.stage("map") as advance:
 
             def on_epoch(now: Reached, total: int) -> None:
                 checkpoint.save(lambda: {"done": np.array(now.done), "codebook": now.codebook})
                 advance(now.done, total, f"epoch {now.done} of {total}")
 
-            source = SparkSource(self._latent, plan.metric, device=self._job.options.device)
+            source = SparkSource(self._latent, plan.metric, device=self._device)
             codebook = train(source, plan, all_cores(), on_epoch, resume=reached or None)
         self.model = replace(model.without_map(), codebook=codebook)
         return {"map": list(codebook.shape[:2])}
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Record:
+        """Find the clusters, place every row, and measure the map."""
         with self._reporter.stage("results"):
-            self.model, measures = write_results(self.model, self._latent, self._job.work.new)
+            found = find_results(self.model, self._latent, self._store_assignments)
+        self.model, self.neurons, measures = found
         return measures
-
-    @cached_property
-    def _table(self) -> SparkTable:
-        assert self._source
-        return self._source.table(self._job.scratch())
 
     @cached_property
     def _selection(self) -> Selection:
         return select_like(self._table, self.model.preparation, training=True)
 
-    @cached_property
-    def _latent(self) -> Latent:
-        new = self._job.work.new / "latent"
-        folder = new if (new / "_SUCCESS").exists() else self._folder / "latent"
-        return Latent(self._job.spark, folder, self.model.n_latent)
+    @abstractmethod
+    def _store_latent(self, vectors: Scan) -> None:
+        """Hold the encoded rows, so that `_latent` reads them."""
+
+    @abstractmethod
+    def _store_assignments(self, placed: Scan) -> Assignments:
+        """Hold the placed rows, for Spark to aggregate."""
+
+    def _checkpoint(self, stage: str) -> EpochCheckpoint:
+        """Where a stage saves its epochs; by default nowhere."""
+        return EpochCheckpoint(None)
+
+    def _progress_folder(self) -> Path | None:
+        """A folder through which tasks can report their progress, if there is one."""
+        return None

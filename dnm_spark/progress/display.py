@@ -1,5 +1,6 @@
-"""What a person sees while a job runs: a live bar on a terminal, and plain lines in a log."""
+"""Progress and notes, for the `dnm_spark` logger or, if nobody has set that up, for stderr."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,18 +14,32 @@ from dnm_spark.progress.timer import repeating
 Advance = Callable[[int, int, str], None]
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+_LOGGER = logging.getLogger("dnm_spark")
 
 
 class Reporter:
+    """Times a job's stages and logs them at the level INFO, unless it is `quiet`.
+
+    Where the application neither handles that level nor has turned it off for our logger, the
+    lines go to stderr, and a terminal or a notebook gets a live bar too.
+    """
+
     def __init__(self, quiet: bool = False) -> None:
-        self._console = Console(
-            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
-        )
-        self._is_live = self._console.is_terminal or self._console.is_jupyter
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        is_handled = _LOGGER.isEnabledFor(logging.INFO) and _LOGGER.hasHandlers()
+        self._quiet, self._to_stderr = quiet, not (is_handled or _LOGGER.level > logging.INFO)
+        has_screen = self._console.is_terminal or self._console.is_jupyter
+        self._is_live = has_screen and self._to_stderr and not quiet
         self._seconds: dict[str, float] = {}
 
-    def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+    def info(self, text: str) -> None:
+        """Log one line."""
+        if self._quiet:
+            return
+        if self._to_stderr:
+            self._console.print(text, soft_wrap=True)
+        else:
+            _LOGGER.info(text)
 
     def take_seconds(self) -> dict[str, float]:
         """How long each stage took since the last call."""
@@ -53,7 +68,7 @@ class Reporter:
         def log(mark: str = "...") -> None:
             seconds = time.perf_counter() - start
             words = f"{bar.tasks[0].description} {mark}".strip()
-            self.say(f"{name:12} {seconds:6.1f} s {words}".rstrip())
+            self.info(f"{name:12} {seconds:6.1f} s {words}".rstrip())
 
         with bar if self._is_live else repeating(log, _SECONDS_BETWEEN_LOG_LINES):
             yield advance

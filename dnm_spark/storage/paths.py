@@ -44,18 +44,27 @@ def located(path: str | Path) -> Path:
         return Path("/" if rest.startswith("Volumes/") else "/dbfs", rest)
     if not is_remote(path):
         return Path(path)
-    import fsspec
+    if cause := missing_driver(path):
+        raise DnmError(cause)
     from upath import UPath
 
-    scheme = urlsplit(path).scheme
-    try:
-        fsspec.get_filesystem_class(scheme)
-    except (ImportError, ValueError):
-        remedy = f"`pip install {_DRIVERS[scheme]}`" if scheme in _DRIVERS else "mount it"
-        raise DnmError(f"Python has no driver for {scheme}:// to open {path}; {remedy}.") from None
     # Other processes write there too, so no listing may be remembered.
-    options: dict[str, Any] = {"use_listings_cache": False} if scheme in _DRIVERS else {}
+    options: dict[str, Any] = (
+        {"use_listings_cache": False} if urlsplit(path).scheme in _DRIVERS else {}
+    )
     return cast(Path, UPath(path.rstrip("/"), **options))
+
+
+def missing_driver(uri: str) -> str:
+    """Why Python cannot open this URI, with the remedy; empty if fsspec has a driver for it."""
+    import fsspec
+
+    scheme = urlsplit(uri).scheme
+    with suppress(ImportError, ValueError):
+        fsspec.get_filesystem_class(scheme)
+        return ""
+    remedy = f"`pip install {_DRIVERS[scheme]}`" if scheme in _DRIVERS else "mount it"
+    return f"Python has no driver for {scheme}:// to open {uri}; {remedy}."
 
 
 def absolute(path: Path) -> Path:

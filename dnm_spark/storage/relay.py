@@ -15,8 +15,11 @@ def post(path: Path, line: str) -> None:
 
 
 @contextmanager
-def watching(folder: Path, on_line: Callable[[str], None]) -> Iterator[None]:
+def watching(folder: Path | None, on_line: Callable[[str], None]) -> Iterator[None]:
     """Pass on the lines that other processes `post` in `folder`."""
+    if folder is None:
+        yield
+        return
     seen: dict[str, str] = {}
 
     def look() -> None:

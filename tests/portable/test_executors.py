@@ -13,7 +13,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.som.plan import Plan
 from dnm_spark.som.training import train
 from dnm_spark.spark.runtime.barrier import check_slots
-from dnm_spark.spark.stages.encode import Latent
+from dnm_spark.spark.stages.encode import StoredLatent
 from dnm_spark.spark.stages.map import SparkSource
 from dnm_spark.tables.arrays import as_lists
 from tests.sessions import alive, wait_until
@@ -42,7 +42,7 @@ def test_an_executor_killed_in_an_epoch_changes_no_bit(request, spark, rng, tmp_
 
     # By then it has a task under way, and finished ones whose sums die with it.
     killer = threading.Thread(target=lambda: wait_until(half_done) and victim.kill())
-    source = SparkSource(Latent(spark, tmp_path, 3), "euclidean", tasks=8)
+    source = SparkSource(StoredLatent(spark, tmp_path, 3), "euclidean", tasks=8)
     codebook = train(source, plan, 1, lambda now, _: now.done == 1 and killer.start())
     killer.join()
     assert not alive([victim])

@@ -8,10 +8,10 @@ from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.clustering import KMeans
 from pyspark.ml.feature import VectorAssembler
 
-from dnm_spark import SOM, Run
+from dnm_spark import SOM, Run, pipeline
 from dnm_spark.errors import DnmError
 from dnm_spark.ml import Autoencoder, DeepNeuralMap, DeepNeuralMapModel, SelfOrganizingMap
-from dnm_spark.model.placing import PLACE
+from dnm_spark.model.columns import PLACE
 from dnm_spark.spark.runtime.failures import SPARK_ERRORS
 from tests.conftest import FORMAT_1
 
@@ -51,6 +51,34 @@ def test_transform_keeps_every_column_and_agrees_with_scoring_in_memory(model, f
     assert (model.codebook.shape, model.metrics["workers"]) == ((9, 7, 3), 2)
 
 
+def test_the_summary_measures_what_a_run_folder_does(frame, rows, tmp_path, capsys):
+    estimator = SelfOrganizingMap(featuresCols=["a", "b", "c"], labelCol="kind", mapShape=(6, 5))
+    fitted = estimator.fit(frame)
+    stages = [line.split()[0] for line in capsys.readouterr().err.splitlines()]
+    assert [*dict.fromkeys(stages)] == ["prepare", "encode", "map", "results"]
+    settings = {"features": "a,b,c", "label": "kind", "map": "6x5", "autoencoder": "none"}
+    metrics, summary = pipeline.fit(rows, tmp_path / "run", settings), fitted.copy().summary
+    found = [summary.quantizationError, summary.topographicError, summary.convergence]
+    expected = [metrics[n] for n in ("quantization_error", "topographic_error", "convergence")]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert (summary.numRows, summary.homogeneity) == (1200, metrics["homogeneity"])
+    neurons = Run(tmp_path / "run").neurons.drop(columns=["first_id", "last_id"])
+    pd.testing.assert_frame_equal(summary.neurons, neurons, rtol=1e-3)
+    assert summary.clusterSizes == np.bincount(fitted.assign(rows).cluster).tolist()
+
+    fitted.save(str(tmp_path / "saved"))
+    loaded = type(fitted).load(str(tmp_path / "saved"))
+    assert (fitted.hasSummary, loaded.hasSummary) == (True, False)
+    assert loaded.metrics["quantization_error"] == summary.quantizationError
+    with pytest.raises(DnmError, match="loaded has no summary"):
+        _ = loaded.summary
+
+
+def test_an_autoencoders_summary_has_its_losses_and_no_map(frame):
+    summary = Autoencoder(featuresCols=["a", "b"], maxEpochs=3).fit(frame).summary
+    assert (len(summary.objectiveHistory), summary.neurons) == (3, None)
+
+
 def test_a_spark_without_arrow_functions_gives_the_same(model, frame, monkeypatch):
     with_latent = model.copy({model.outputCol: "code"})
     expected = placed(with_latent.transform(frame))
@@ -80,7 +108,7 @@ def test_transform_of_a_stream(spark, model, frame, rows, tmp_path):
 
 
 def test_a_pipeline_between_mllib_stages_saves_and_loads(frame, tmp_path):
-    pipeline = Pipeline(
+    plan = Pipeline(
         stages=[
             VectorAssembler(inputCols=["a", "b", "c"], outputCol="features"),
             Autoencoder(latent=2, maxEpochs=5),
@@ -90,7 +118,7 @@ def test_a_pipeline_between_mllib_stages_saves_and_loads(frame, tmp_path):
         ]
     )
     frame = frame.drop("d.e")
-    pipeline.save(str(tmp_path / "plan"))
+    plan.save(str(tmp_path / "plan"))
     fitted = Pipeline.load(str(tmp_path / "plan")).fit(frame)
     fitted.save(str(tmp_path / "fitted"))
     loaded = PipelineModel.load(str(tmp_path / "fitted"))

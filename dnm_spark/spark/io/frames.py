@@ -2,12 +2,12 @@
 
 import io
 import re
+import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
-from pathlib import Path
+from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -16,19 +16,18 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.blocks import parse
-from dnm_spark.formats.dialect import HEAD_LINES, Dialect, first_lines, sniff
+from dnm_spark.formats.dialect import HEAD_LINES, Dialect, first_lines
+from dnm_spark.formats.registry import CSV, naming
 from dnm_spark.formats.request import Request
-from dnm_spark.formats.text import dialect_of
-from dnm_spark.settings import ReadSettings
-from dnm_spark.spark.io.sources import ColumnNames, InputSource, by_task
+from dnm_spark.formats.text import dialect_of, read_rows
+from dnm_spark.spark.io.sources import WHOLE_TABLE, PiecewiseSource, by_task
 from dnm_spark.spark.io.table import Selection
-from dnm_spark.spark.io.writing import write_varying
+from dnm_spark.spark.io.writing import Splitter
 from dnm_spark.spark.runtime.arrow import Batches, arrow_schema
 from dnm_spark.spark.runtime.cleanup import persisted
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.runtime.tasks import setting
-from dnm_spark.tables.batching import runs_of
+from dnm_spark.tables.categories import without_missing_marks
 from dnm_spark.tables.columns import ColumnChoice, some_of
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
@@ -37,7 +36,7 @@ _PLACE = "_metadata.file_path", "_metadata.file_block_start"
 _BYTES = "CAST(value AS BINARY)"  # Spark does not check that its text is UTF-8
 
 
-class FrameSource(InputSource):
+class FrameSource(PiecewiseSource):
     """With `files`, which the frame scans, rows keep their order in those."""
 
     def __init__(
@@ -49,76 +48,54 @@ class FrameSource(InputSource):
     def schema(self) -> pa.Schema:
         return arrow_schema(self._frame.schema)
 
-    def copy(
-        self,
-        folder: Path,
-        columns: ColumnNames | None = None,
-        text: ColumnNames = (),
-        typed: ColumnNames = (),
-    ) -> int:
-        names = list(columns or self._frame.columns)
+    def _pieces(self, request: Request) -> tuple[Scan, Splitter]:
+        names = list(request.columns or self._frame.columns)
         frame = under_plain_names(self._frame, names, *_PLACE * bool(self._files))
-        stemmed = _by_place(self._files) if self._files else by_task
+        split = _by_place(self._files) if self._files else by_task
 
         def tables(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
-            return ((stem, table.rename_columns(names)) for stem, table in stemmed(batches))
+            return ((stem, table.rename_columns(names)) for stem, table in split(batches))
 
-        return write_varying(Scan.of(frame), tables, folder, "the table")
+        return Scan.of(frame), tables
 
 
-class LineSource(InputSource):
-    """Text files, which Spark splits into lines. They must all have the first one's header."""
+class LineSource(PiecewiseSource):
+    """Text files that only Spark reaches. They must all have the first one's header.
 
-    format = "csv"
+    Spark only fetches the lines. A task puts its share of them in a local file, for the reader
+    that all text goes through.
+    """
+
+    format = CSV.name
 
     def __init__(self, spark: SparkSession, files: Sequence[str], fingerprint: str) -> None:
         self.spark, self._files, self.fingerprint = spark, list(files), fingerprint
-        head = first_lines(_lines(spark, files[0]))
-        with _naming(files[0]):
-            self._dialect = sniff(head)
-        self._rows = b"".join(head)[self._dialect.start :]
+        self._head = b"".join(first_lines(_lines(spark, files[0])))
+        with naming(files[0], CSV):
+            self._dialect = dialect_of(io.BytesIO(self._head))
 
     def schema(self) -> pa.Schema:
-        block = b"" if self._dialect.multiline else self._rows  # which may end inside a cell
-        with _naming(self._files[0]):
-            return parse(block, self._dialect, Request(ReadSettings())).schema
+        # The head may end inside a cell that has line breaks.
+        rows = b"" if self._dialect.multiline else self._head[self._dialect.start :]
+        with naming(self._files[0], CSV):
+            return next(read_rows(io.BytesIO(rows), self._dialect, WHOLE_TABLE)).schema
 
-    def copy(
-        self,
-        folder: Path,
-        columns: ColumnNames | None = None,
-        text: ColumnNames = (),
-        typed: ColumnNames = (),
-    ) -> int:
-        return self._copy(folder, Request(ReadSettings(), columns, text, typed))
-
-    def _copy(self, folder: Path, request: Request) -> int:
-        first, files, stemmed = self._dialect, self._files, _by_place(self._files)
+    def _pieces(self, request: Request) -> tuple[Scan, Splitter]:
+        first, files, split = self._dialect, self._files, _by_place(self._files)
         # Such lines cannot be read without those above them, so each file is one task's work.
         whole = first.multiline or first.aligned is not None
         lines = self.spark.read.text(list(map(literal, files)), wholetext=whole)
 
         def tables(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
-            for stem, run in groupby(stemmed(batches), key=lambda pair: pair[0]):
+            for stem, run in groupby(split(batches), key=lambda pair: pair[0]):
                 file, start = map(int, stem.split("-"))
-                blocks = runs_of(request.table_bytes, (_joined(rows[0]) for _, rows in run), len)
-                dialect = first
-                with _naming(files[file]):
-                    for number, block in enumerate(map(b"".join, blocks)):
-                        if start == number == 0:
-                            if not block.strip():
-                                break
-                            dialect = _checked(dialect_of(io.BytesIO(block)), first)
-                            block = block[dialect.start :]
-                        yield stem, parse(block, dialect, request)
+                with tempfile.TemporaryFile() as piece:
+                    piece.writelines(b"\n".join(rows[0].to_numpy()) + b"\n" for _, rows in run)
+                    with naming(files[file], CSV):
+                        for table in _read_piece(piece, start == 0, first, request):
+                            yield stem, table
 
-        def reread(names: ColumnNames) -> int:
-            return self._copy(folder, replace(request, verbatim=names))
-
-        scan = Scan.of(lines.selectExpr(_BYTES, *_PLACE))
-        return write_varying(
-            scan, tables, folder, "the table", None if request.verbatim else reread
-        )
+        return Scan.of(lines.selectExpr(_BYTES, *_PLACE)), tables
 
 
 class FrameTable:
@@ -134,12 +111,16 @@ class FrameTable:
     def select(self, choice: ColumnChoice) -> Selection:
         check_unambiguous(self._frame, choice.numeric)
         extractor = Extractor.of(choice, self.layout, self._width)
-        if not {*extractor.columns} <= {*self._names}:  # a second choice is of the same rows
-            self._names = extractor.columns
-            self._held = persisted(under_plain_names(self._frame, self._names))
-        places = {name: place for place, name in enumerate(self._names)}
-        scan = Scan.of(self._held.selectExpr(*(f"c{places[name]}" for name in extractor.columns)))
-        return Selection(extractor, scan, scan)
+        names = list(dict.fromkeys([*extractor.columns, *filter(None, [choice.label])]))
+        if not {*names} <= {*self._names}:  # a second choice is of the same rows
+            self._names, self._held = names, persisted(under_plain_names(self._frame, names))
+        places = {name: f"c{place}" for place, name in enumerate(self._names)}
+        columns = [places[name] for name in extractor.columns]
+        rows = values = Scan.of(self._held.selectExpr(*columns))
+        if choice.label:
+            labelled = self._held.selectExpr(*columns, f"{places[choice.label]} AS label")
+            rows = Scan.of(labelled).changed({"label": without_missing_marks})
+        return Selection(extractor, values, rows)
 
     def _width(self, name: str) -> int | None:
         kind = self.layout.schema.field(name).type
@@ -186,7 +167,7 @@ def literal(uri: str) -> str:
     return "".join(f"\\{mark}" if mark in r"\*?[]{}" else mark for mark in uri)
 
 
-def _by_place(files: Sequence[str]) -> Callable[[Batches], Iterator[tuple[str, pa.Table]]]:
+def _by_place(files: Sequence[str]) -> Splitter:
     """Splits batches that end with `_PLACE` into runs of rows, each from one piece of one file.
 
     A run's stem is its file's number among `files`, and the piece's first byte.
@@ -199,7 +180,7 @@ def _by_place(files: Sequence[str]) -> Callable[[Batches], Iterator[tuple[str, p
             raise DnmError(f"Spark read {uri}, which is none of the files that it had listed.")
         return number
 
-    def stemmed(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
+    def split(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
         for batch in filter(len, batches):
             *_, uris, starts = batch.columns
             changes = pc.or_(
@@ -211,7 +192,7 @@ def _by_place(files: Sequence[str]) -> Callable[[Batches], Iterator[tuple[str, p
                 file = number_of(uris[first].as_py())
                 yield f"{file:07d}-{starts[first].as_py():015d}", rows[first:past]
 
-    return stemmed
+    return split
 
 
 def _path_of(uri: str) -> str:
@@ -230,24 +211,23 @@ def _lines(spark: SparkSession, file: str) -> Iterator[bytes]:
         done, count = count, 8 * count
 
 
-def _joined(lines: pa.ChunkedArray) -> bytes:
-    return b"\n".join(lines.to_numpy()) + b"\n"
-
-
-def _checked(dialect: Dialect, first: Dialect) -> Dialect:
-    """A file's dialect under the first file's names, if its later pieces can be read as that's."""
+def _read_piece(
+    piece: IO[bytes], is_top: bool, first: Dialect, request: Request
+) -> Iterable[pa.Table]:
+    """Parse a piece of a text file. Only the top one has a header, which must match the `first`."""
+    piece.seek(0)
+    if not is_top:
+        return read_rows(piece, first, request)
+    if not any(map(bytes.strip, piece)):
+        return []
+    piece.seek(0)
+    dialect = dialect_of(piece)
     own, shared = (
         (d.separator, d.comment, [name if d.aligned else name.casefold() for name in d.kinds])
         for d in (dialect, first)
     )
     if own != shared:
         raise DnmError("It does not have the same header line as the first file.")
-    return replace(dialect, kinds=dict(zip(first.kinds, dialect.kinds.values(), strict=True)))
-
-
-@contextmanager
-def _naming(file: str) -> Iterator[None]:
-    try:
-        yield
-    except DnmError as error:
-        raise DnmError(f"Cannot read {file} as csv: {error}") from None
+    piece.seek(dialect.start)
+    kinds = dict(zip(first.kinds, dialect.kinds.values(), strict=True))
+    return read_rows(piece, replace(dialect, kinds=kinds), request)

@@ -1,8 +1,9 @@
 """From what a user calls the input to the `InputSource` that reads it."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
@@ -13,22 +14,20 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.choosing import choose
+from dnm_spark.formats.choosing import choose, matching
 from dnm_spark.formats.files import Files
 from dnm_spark.formats.lakehouse import TABLE_MARKS, check_plain, table_source
 from dnm_spark.formats.listing import exists, is_hidden
 from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.io.frames import FrameSource, LineSource, literal
-from dnm_spark.spark.io.sources import FileSource, InputSource, MemorySource
+from dnm_spark.spark.io.sources import FileSource, InputSource, MemorySource, ParquetSource
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.runtime.failures import SPARK_ERRORS
 from dnm_spark.storage import paths
 from dnm_spark.tables.arrays import from_pandas
 
 Input: TypeAlias = str | Path | DataFrame | pd.DataFrame | pa.Table
-
-_NO_CONNECTOR = re.compile(r"No FileSystem for scheme|Class \S+ not found")
 
 
 def check_exists(table: Input) -> None:
@@ -42,21 +41,62 @@ def check_exists(table: Input) -> None:
 def find_source(
     spark: SparkSession, table: Input, reading: Mapping[str, Any], scratch: Path
 ) -> InputSource:
-    """Reads no rows, but for files that only Spark can reach and only Python can parse."""
+    """Choose how `table` is read, from what it is, its address and its format.
+
+    No rows are read yet. Only files that need Spark to reach them and Python to parse them are
+    fetched, into `scratch`.
+    """
     settings = ReadSettings(**reading)
     if isinstance(table, pd.DataFrame | pa.Table):
         source: InputSource = MemorySource(spark, from_pandas(table))
     elif not isinstance(table, str | Path):
         source = FrameSource(table, "frame")
+    elif paths.is_remote(table) and _needs_spark(str(table), settings):
+        with _naming_a_missing_connector(str(table)):
+            source = _through_spark(spark, str(table).rstrip("/"), settings, scratch)
+    elif _exists(path := paths.located(table)):
+        source = _through_python(spark, path, settings)
     elif paths.is_remote(table):
-        source = _at_uri(spark, str(table), settings, scratch)
-    elif exists(path := paths.located(table)):
-        source = _at(spark, path, settings)
+        raise DnmError(f"{table} does not exist.")
     else:
         source = _in_catalog(spark, str(table))
     if settings.transpose and not isinstance(source, FileSource):
         raise DnmError(f"--transpose works on files that dnm reads itself, not on {source.format}.")
     return source
+
+
+def _needs_spark(uri: str, settings: ReadSettings) -> bool:
+    """Whether a URI is opened by Spark's connectors, rather than by Python's quicker drivers."""
+    paths.check_no_secret(uri)
+    scheme = urlsplit(uri).scheme
+    if scheme == "dbfs":  # by whether Databricks has mounted it
+        return not Path(*paths.located(uri).parts[:2]).is_dir()
+    is_spark_source = settings.format and settings.format not in BY_NAME
+    if is_spark_source or scheme == "hdfs" or "*" in uri or paths.missing_driver(uri):
+        return True
+    # On Databricks the credentials are Spark's, so it takes every format that it can.
+    by_name = (form for form in FORMATS if matching(form.pattern, [uri.rstrip("/")]))
+    form = BY_NAME[settings.format] if settings.format else next(by_name, PARQUET)
+    needs_python = settings.transpose or form not in (PARQUET, ORC, CSV) or ".zarr" in uri
+    return "DATABRICKS_RUNTIME_VERSION" in os.environ and not needs_python
+
+
+@contextmanager
+def _naming_a_missing_connector(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except SPARK_ERRORS as error:
+        if re.search(r"No FileSystem for scheme|Class \S+ not found", str(error)):
+            cause = paths.missing_driver(uri) or f"Only Spark can open {uri} here."
+            raise DnmError(f"{cause} Spark has no connector for it.") from None
+        raise
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return exists(path)
+    except Exception as error:  # each driver has its own for missing credentials
+        raise DnmError(f"Cannot open {path}: {str(error).rstrip('.')}.") from None
 
 
 def _may_be_name(table: str | Path) -> bool:
@@ -75,41 +115,23 @@ def _in_catalog(spark: SparkSession, name: str) -> InputSource:
     return FrameSource(frame, "table", repr([frame.semanticHash(), files]) if files else None)
 
 
-def _at(spark: SparkSession, path: Path, settings: ReadSettings) -> InputSource:
+def _through_python(spark: SparkSession, path: Path, settings: ReadSettings) -> InputSource:
     name = settings.format or (table_source(path) if path.is_dir() else None)
     if name and name not in BY_NAME:
         return _of_spark_source(spark, literal(_for_spark(path)), name)
     files = Files.at(path, settings)
     if files.form is ORC:
         top = _for_spark(files.top)
-        return _columnar(
-            spark, "orc", top, [f"{top}/{name}" for name in files.sizes], files.fingerprint
-        )
-    return FileSource(spark, files)
+        uris = [f"{top}/{name}" for name in files.sizes]
+        return _columnar(spark, ORC.name, top, uris, files.fingerprint)
+    in_place = files.form is PARQUET and not files.transposes
+    return (ParquetSource if in_place else FileSource)(spark, files)
 
 
 def _for_spark(path: Path) -> str:
     """Without a scheme Spark would look on the cluster's default storage, as volumes need."""
     name = str(paths.absolute(path))
     return name if paths.is_remote(path) or name.startswith("/Volumes/") else f"file:{name}"
-
-
-def _at_uri(spark: SparkSession, uri: str, settings: ReadSettings, scratch: Path) -> InputSource:
-    """Python's drivers are quicker, but often only Spark has a driver or the credentials."""
-    paths.check_no_secret(uri)
-    found, cause = False, f"{uri} does not exist."
-    try:
-        found = exists(paths.located(uri))
-    except Exception as error:  # each driver has its own for missing credentials
-        cause = f"Cannot open {uri}: {str(error).rstrip('.')}."
-    if found:
-        return _at(spark, paths.located(uri), settings)
-    try:
-        return _through_spark(spark, uri.rstrip("/"), settings, scratch)
-    except SPARK_ERRORS as error:
-        if _NO_CONNECTOR.search(str(error)):
-            raise DnmError(f"{cause} Spark has no connector for it.") from None
-        raise
 
 
 def _through_spark(

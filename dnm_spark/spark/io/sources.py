@@ -17,10 +17,12 @@ from dnm_spark.errors import DnmError
 from dnm_spark.formats.files import Files
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.formats.parts import write_parts
-from dnm_spark.formats.registry import CSV, PARQUET
+from dnm_spark.formats.registry import CSV
 from dnm_spark.formats.request import Request
+from dnm_spark.formats.spellings import partly_text
+from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.io.table import ParquetTable, Selection, SparkTable
-from dnm_spark.spark.io.writing import write, write_varying
+from dnm_spark.spark.io.writing import Splitter, unify_pieces, write, write_pieces
 from dnm_spark.spark.runtime.arrow import Batches
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.runtime.tasks import task_number, usual_tasks
@@ -28,33 +30,27 @@ from dnm_spark.storage import paths
 from dnm_spark.tables.columns import ColumnChoice
 from dnm_spark.tables.layout import Layout, notes_of, show_warnings
 
-ColumnNames = tuple[str, ...]
+WHOLE_TABLE = Request(ReadSettings())
 
 
 class InputSource(ABC):
+    """An input that has been found, but not yet read."""
+
     spark: SparkSession
     format: str
-    fingerprint: str | None = None  # changes with the rows; None where that cannot be told
+    fingerprint: str | None = None  # changes with the rows; None where that cannot be known
     ordered = True  # every reading gives the rows in one order
 
     @abstractmethod
-    def copy(
-        self,
-        folder: Path,
-        columns: ColumnNames | None = None,
-        text: ColumnNames = (),
-        typed: ColumnNames = (),
-    ) -> int:
-        """Write these columns, or all, as Parquet; returns the number of rows.
-
-        In a text file, those that are neither `text` nor `typed` by their cells must hold numbers.
-        """
+    def copy(self, folder: Path, request: Request = WHOLE_TABLE) -> int:
+        """Write the requested columns as a folder of Parquet, and return the number of rows."""
 
     def schema(self) -> pa.Schema | None:
-        """None if it costs as much as reading every column."""
+        """The columns and their types; None if finding them costs as much as reading all."""
         return None
 
     def table(self, scratch: Path) -> SparkTable:
+        """The input as a table, for which it is copied into the folder `scratch`."""
         schema = self.schema()
         if schema is None or notes_of(schema)["elements"]:
             self.copy(scratch)
@@ -62,59 +58,59 @@ class InputSource(ABC):
         return _CopiedOnChoice(self, schema, scratch)
 
 
-class FileSource(InputSource):
+class PiecewiseSource(InputSource):
+    """An input that tasks read in pieces, so that its types are known only once all are read."""
+
+    _name = "the table"  # for messages
+
+    @abstractmethod
+    def _pieces(self, request: Request) -> tuple[Scan, Splitter]:
+        """What each task reads, and how it divides that into files."""
+
+    def copy(self, folder: Path, request: Request = WHOLE_TABLE) -> int:
+        parts = write_pieces(*self._pieces(request), folder)
+        # A column that turns out to be text only in later rows needs its cells as they are spelled.
+        if self.format == CSV.name and (text := partly_text([part.schema for part in parts])):
+            parts = write_pieces(*self._pieces(replace(request, verbatim=text)), folder)
+        return unify_pieces(self.spark, parts, folder, self._name)
+
+
+class FileSource(PiecewiseSource):
+    """Files that Python opens, in any format of `formats/`."""
+
     def __init__(self, spark: SparkSession, files: Files) -> None:
-        self.spark, self._files, self.format, self.fingerprint = (
-            spark,
-            files,
-            files.form.name,
-            files.fingerprint,
-        )
-        self._in_place = files.form is PARQUET and not files.transposes
+        self.spark, self._files, self._name = spark, files, str(files.top)
+        self.format, self.fingerprint = files.form.name, files.fingerprint
 
     def schema(self) -> pa.Schema | None:
         files = self._files
         return files.schema() if files.form.wide and not files.transposes else None
 
-    def table(self, scratch: Path) -> SparkTable:
-        return self._parquet() if self._in_place else super().table(scratch)
-
-    def copy(
-        self,
-        folder: Path,
-        columns: ColumnNames | None = None,
-        text: ColumnNames = (),
-        typed: ColumnNames = (),
-    ) -> int:
-        if self._in_place:
-            table = self._parquet()
-            schema = table.files.schema
-            width = sum(
-                table.files.width(n) or 1 for n in schema.names if table.layout.numeric.get(n, True)
-            )
-            scan, notes = table.scan({name: name for name in schema.names}, width), schema.metadata
-            noted = scan.then(lambda rows: (b.replace_schema_metadata(notes) for b in rows), schema)
-            return write(noted, folder).rows
-        return self._copy(folder, Request(self._files.settings, columns, text, typed))
-
-    def _copy(self, folder: Path, request: Request) -> int:
-        files = self._files
+    def _pieces(self, request: Request) -> tuple[Scan, Splitter]:
+        files, request = self._files, replace(request, settings=self._files.settings)
         tasks = files.tasks(usual_tasks(self.spark))
 
         def tables(task: int) -> Iterator[pa.Table]:
             return (table for piece in tasks[task] for table in files.read(piece, request))
 
-        def reread(names: ColumnNames) -> int:
-            return self._copy(folder, replace(request, verbatim=names))
+        return Scan.of_tasks(self.spark, len(tasks), pa.schema([]), tables), by_task
 
-        scan = Scan.of_tasks(self.spark, len(tasks), pa.schema([]), tables)
-        may_reread = files.form is CSV and not request.verbatim
-        return write_varying(scan, by_task, folder, str(files.top), reread if may_reread else None)
 
-    def _parquet(self) -> ParquetTable:
+class ParquetSource(FileSource):
+    """Parquet that Python opens. It is a table where it lies."""
+
+    def table(self, scratch: Path) -> ParquetTable:
         files = ParquetFiles(self._files.paths, self._files.top)
         show_warnings(files.schema)
         return ParquetTable(self.spark, files)
+
+    def copy(self, folder: Path, request: Request = WHOLE_TABLE) -> int:
+        table = self.table(folder)
+        schema, numeric = table.files.schema, table.layout.numeric
+        width = sum(table.files.width(n) or 1 for n in schema.names if numeric.get(n, True))
+        scan, notes = table.scan({name: name for name in schema.names}, width), schema.metadata
+        noted = scan.then(lambda rows: (b.replace_schema_metadata(notes) for b in rows), schema)
+        return write(noted, folder).rows
 
 
 class MemorySource(InputSource):
@@ -128,24 +124,22 @@ class MemorySource(InputSource):
     def schema(self) -> pa.Schema:
         return self._table.schema
 
-    def copy(
-        self,
-        folder: Path,
-        columns: ColumnNames | None = None,
-        text: ColumnNames = (),
-        typed: ColumnNames = (),
-    ) -> int:
-        if not write_parts([self._table.select(columns or self._table.column_names)], folder, "0"):
+    def copy(self, folder: Path, request: Request = WHOLE_TABLE) -> int:
+        table = self._table.select(request.columns or self._table.column_names)
+        if not write_parts([table], folder, "0"):
             raise DnmError("The table has no rows.")
         paths.write(folder / "_SUCCESS", b"")
-        return len(self._table)
+        return len(table)
 
 
 def by_task(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
+    """A `Splitter` that keeps each task's rows together."""
     return ((f"{task_number():05d}", pa.table(batch)) for batch in batches)
 
 
 class _CopiedOnChoice:
+    """A table that copies only the columns that are selected, when they are."""
+
     holds_counts = False
 
     def __init__(self, source: InputSource, schema: pa.Schema, scratch: Path) -> None:
@@ -160,6 +154,8 @@ class _CopiedOnChoice:
         typed = tuple(name for name in choice.passed if name not in text)
         columns = tuple(dict.fromkeys([*numeric, *text, *typed]))
         if self._copy is None or not self._copy.layout.numeric.keys() >= set(columns):
-            self._source.copy(folder := next(self._folders), columns, text, typed)
+            self._source.copy(
+                folder := next(self._folders), Request(ReadSettings(), columns, text, typed)
+            )
             self._copy = ParquetTable.written(self._source.spark, folder)
         return self._copy.select(choice)

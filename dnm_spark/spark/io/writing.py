@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+from pyspark.sql import SparkSession
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.parts import Part, rewrite, schema_of_parts, write_parts
-from dnm_spark.formats.spellings import partly_text
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.runtime.scan import Scan, for_each
 from dnm_spark.spark.runtime.tasks import task_number
@@ -21,7 +21,7 @@ from dnm_spark.storage import paths
 from dnm_spark.tables.layout import show_warnings
 
 #: Gives a task's tables, each with the stem of its file's name. Stems sort like the rows.
-Stemmed = Callable[[Batches], Iterable[tuple[str, pa.Table]]]
+Splitter = Callable[[Batches], Iterable[tuple[str, pa.Table]]]
 
 
 class Written(NamedTuple):
@@ -48,31 +48,24 @@ def write(scan: Scan, folder: Path, counted: str | None = None) -> Written:
     return Written(_finish(parts, target), sum(count for _, count in results))
 
 
-def write_varying(
-    scan: Scan,
-    stemmed: Stemmed,
-    folder: Path,
-    where: str,
-    reread: Callable[[tuple[str, ...]], int] | None = None,
-) -> int:
-    """For tables whose columns are known only once all are read; returns the number of rows.
-
-    If columns of a text file turn out to be text in later rows only, `reread` is called with their
-    names, to write the table again with their cells as they are spelled.
-    """
+def write_pieces(scan: Scan, split: Splitter, folder: Path) -> list[Part]:
+    """Write rows whose types may differ from piece to piece. `unify_pieces` must follow."""
     target = paths.absolute(folder)
 
     def task(batches: Batches) -> Batches:
-        for stem, run in groupby(stemmed(batches), key=lambda pair: pair[0]):
+        for stem, run in groupby(split(batches), key=lambda pair: pair[0]):
             yield pack(write_parts((table for _, table in run), target, stem))
 
-    parts = sorted(part for some in gathered(scan.map(task, PACKED)) for part in some)
-    if reread and (text := partly_text([part.schema for part in parts])):
-        return reread(text)
-    schema = schema_of_parts(parts, target, where)
+    return sorted(part for some in gathered(scan.map(task, PACKED)) for part in some)
+
+
+def unify_pieces(spark: SparkSession, parts: list[Part], folder: Path, name: str) -> int:
+    """Give the written pieces of the input `name` one schema, and return their number of rows."""
+    target = paths.absolute(folder)
+    schema = schema_of_parts(parts, target, name)
     show_warnings(schema)
     if odd := [target / part.name for part in parts if not part.schema.equals(schema)]:
-        for_each(scan.frame.sparkSession, odd, lambda path: rewrite(path, schema))
+        for_each(spark, odd, lambda path: rewrite(path, schema))
     return _finish(parts, target)
 
 

@@ -89,7 +89,7 @@ def _submitted(builder: SparkSession.Builder, master: str | None) -> SparkSessio
     given = SparkConf()
     if (master or given.get("spark.master", "local")).split("[")[0] == "local":
         builder = builder.config(map={n: x for n, x in _LOOPBACK.items() if not given.contains(n)})
-    return builder.config("spark.log.level", "OFF").appName("dnm").getOrCreate()
+    return builder.appName("dnm").getOrCreate()
 
 
 def _connected(builder: SparkSession.Builder, remote: str) -> SparkSession:

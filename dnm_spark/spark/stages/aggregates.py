@@ -20,8 +20,7 @@ def per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
         F.count("*").alias("hits"),
         F.avg("distance").alias("mean_distance"),
         F.max("outlier_score").alias("max_outlier_score"),
-        F.min("id").alias("first_id"),
-        F.max("id").alias("last_id"),
+        *[F.min("id").alias("first_id"), F.max("id").alias("last_id")] * ("id" in placed.columns),
     )
     columns = _for_every_neuron(collected(totals), n_neurons)
     columns["hits"] = columns["hits"].fill_null(0)

@@ -1,69 +1,42 @@
-"""Placing a table's rows on a trained map."""
+"""Applying a model to a table's rows on the executors."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Protocol
 
 import pyarrow as pa
 
-from dnm_spark.model.placing import PLACE, Placer
-from dnm_spark.model.trained import Encoded, Model
-from dnm_spark.som.search import Matches
-from dnm_spark.spark.io.table import Selection
+from dnm_spark.model.columns import OutputColumns
+from dnm_spark.model.placing import Placer, schema_of
+from dnm_spark.model.trained import Model
 from dnm_spark.spark.runtime.arrow import Batches, in_batches_of
 from dnm_spark.spark.runtime.broadcast import broadcast
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.runtime.tasks import task_threads
-from dnm_spark.spark.stages.encode import Latent, as_encoded
-from dnm_spark.spark.stages.map import SEARCH_BYTES
+from dnm_spark.tables.extraction import Extractor
 
-_DENSE_VALUES = 1 << 22  # made at once, however sparse the table
-
-
-class More(NamedTuple):
-    """Further columns, worked out while the rows are at hand."""
-
-    types: dict[str, pa.DataType] = {}  # noqa: RUF012
-    columns: Callable[[Model, Encoded, Matches], list[pa.Array]] = lambda *_: []
-    second_best: bool = False
+SEARCH_BYTES = 24 << 20  # the search sorts its rows, and gains from having many at once
 
 
-class Placeable(NamedTuple):
-    scan: Scan
-    read: Callable[[Model, pa.RecordBatch], Encoded]
-    width: int
+class ModelInput(Protocol):
+    """A table's `Selection`, or latent vectors, which need no extractor."""
 
-    @staticmethod
-    def of(selection: Selection) -> "Placeable":
-        extractor, n_extras = (
-            selection.extractor,
-            len(selection.extractor.names(selection.choice.extras)),
-        )
-        return Placeable(
-            selection.rows,
-            lambda model, batch: model.encode(extractor(batch), None, n_extras),
-            extractor.width,
-        )
+    @property
+    def rows(self) -> Scan: ...
 
-    @staticmethod
-    def of_latent(latent: Latent) -> "Placeable":
-        return Placeable(latent.scan("id", "label"), as_encoded, latent.shape[1])
+    @property
+    def extractor(self) -> Extractor | None: ...
 
 
-def assign(rows: Placeable, model: Model, more: More = More()) -> Scan:  # noqa: B008
-    """`id`, `label` and each row's place, which is null for a row that has a reason instead."""
-    read, carried = rows.read, [field.name for field in rows.scan.carried]
-    schema = pa.schema([*rows.scan.carried, *PLACE, *more.types.items()])
-    fetch = broadcast(rows.scan.frame.sparkSession, model, model.nbytes)
-    size = max(_DENSE_VALUES // rows.width, 256)
+def apply_model(source: ModelInput, model: Model, *outputs: OutputColumns) -> Scan:
+    """The rows' carried columns, such as `id` and `label`, followed by the `outputs`."""
+    scan, extractor = source.rows, source.extractor
+    carried = [field.name for field in scan.carried]
+    fetch = broadcast(scan.frame.sparkSession, model, model.nbytes)
+    least_bytes = SEARCH_BYTES if any(output.n_nearest for output in outputs) else 0
 
     def task(batches: Batches) -> Batches:
-        own = fetch()
-        place = Placer(own, task_threads())
-        for whole in in_batches_of(batches, SEARCH_BYTES):
-            for batch in (whole[at : at + size] for at in range(0, len(whole), size)):
-                encoded = read(own, batch)
-                columns, found = place(encoded, more.second_best)
-                columns += more.columns(own, encoded, found)
-                yield pa.record_batch(batch.select(carried).columns + columns, names=schema.names)
+        place = Placer(fetch(), outputs, task_threads())
+        return place(
+            in_batches_of(batches, least_bytes) if least_bytes else batches, extractor, carried
+        )
 
-    return rows.scan.then(task, schema)
+    return scan.then(task, pa.schema([*scan.carried, *schema_of(outputs)]))

@@ -34,6 +34,7 @@ MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK = 4_000_000, 1_000_000_000
 ATTEMPTS = 3  # Spark itself never runs a failed barrier stage again
 _BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenly
 _BATCH_VALUES = 1 << 20
+_NO_CHECKPOINT = EpochCheckpoint(None)
 
 
 def train_autoencoder(
@@ -41,8 +42,8 @@ def train_autoencoder(
     preparation: Preparation,
     settings: Settings,
     progress: Path | None = None,
-    checkpoint: EpochCheckpoint | None = None,
-    say: Callable[[str], None] = lambda _: None,
+    checkpoint: EpochCheckpoint = _NO_CHECKPOINT,
+    log: Callable[[str], None] = lambda _: None,
 ) -> Trained:
     """Rank 0 tells `progress` lines of "epoch limit loss"."""
     most = min(MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK // preparation.n_features)
@@ -53,8 +54,8 @@ def train_autoencoder(
     for _ in range(ATTEMPTS):
         blocks = selection.values.map(to_blocks, PACKED)
         shards = blocks.repartition(settings.workers).sortWithinPartitions("key")
-        if state := checkpoint.load() if checkpoint else None:
-            say(f"Resuming the autoencoder after epoch {len(state['losses'])}.")
+        if state := checkpoint.load():
+            log(f"Resuming the autoencoder after epoch {len(state['losses'])}.")
         try:
             watch = _Watch(progress, checkpoint)
             return train_ranks(shards, rows_each, preparation.used, settings, watch, state)[0]
@@ -65,22 +66,21 @@ def train_autoencoder(
                 r"\w+(?:Error|Exception): (?!An error|Exception|Job)(.*)", str(error)
             )
             cause = (causes or [str(error)])[-1][:300]
-            say("A rank failed.")
+            log("A rank failed.")
     raise DnmError(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
 
 
 class _Watch:
     """What rank 0 does after each epoch."""
 
-    def __init__(self, progress: Path | None, checkpoint: EpochCheckpoint | None) -> None:
-        self._progress, self._checkpoint, self._told = progress, checkpoint, -np.inf
+    def __init__(self, progress: Path | None, checkpoint: EpochCheckpoint) -> None:
+        self._progress, self._checkpoint, self._posted = progress, checkpoint, -np.inf
 
     def __call__(self, epoch: EpochReport) -> None:
-        if self._checkpoint:
-            self._checkpoint.save(epoch.state)
-        if self._progress and (epoch.is_last or time.monotonic() > self._told + 0.5):
+        self._checkpoint.save(epoch.state)
+        if self._progress and (epoch.is_last or time.monotonic() > self._posted + 0.5):
             post(self._progress / "epoch", f"{epoch.number} {epoch.limit} {epoch.loss}")
-            self._told = time.monotonic()
+            self._posted = time.monotonic()
 
 
 def train_ranks(

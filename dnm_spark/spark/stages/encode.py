@@ -1,57 +1,51 @@
-"""`latent/`: making it from a table, and reading it back for the map."""
+"""Latent vectors: making them from a table, and holding them for the stages that follow."""
 
+from abc import ABC, abstractmethod
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from dnm_spark.model.trained import Encoded, Model
-from dnm_spark.som.rows import Rows
+from dnm_spark.model.columns import latent_columns
+from dnm_spark.model.trained import Model
 from dnm_spark.spark.io.table import ParquetTable, Selection
-from dnm_spark.spark.runtime.arrow import Batches
+from dnm_spark.spark.runtime.arrow import PACKED, pack, unpack
+from dnm_spark.spark.runtime.cleanup import persisted
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.runtime.tasks import tasks_for
-from dnm_spark.tables.arrays import as_lists, as_matrix
-
-_VECTOR = pa.list_(pa.float32())
+from dnm_spark.spark.stages.assign import apply_model
 
 
 def encode(selection: Selection, model: Model) -> Scan:
-    """`id`, any `label`, `latent`, and such errors and weights as the rows have."""
-    extractor, choice, model = selection.extractor, selection.choice, model.without_map()
-    carried = [field.name for field in selection.rows.carried]
-    fields = [*selection.rows.carried, ("latent", _VECTOR)]
-    fields += [("latent_error", _VECTOR)] if choice.errors else []
-    fields += [("latent_weight", pa.float64())] if choice.weight else []
-    fields += [("reconstruction_error", pa.float32())] if model.network else []
-    has_gaps = model.network and any(np.compress(model.preparation.used, model.preparation.missing))
-    fields += [("known_share", pa.float32())] if has_gaps else []
-    schema = pa.schema(fields)
-
-    def task(batches: Batches) -> Batches:
-        for batch in batches:
-            rows, unexplained, _, known = model.encode(extractor(batch), choice.weight)
-            columns = [*batch.select(carried).columns, as_lists(rows.values)]
-            columns += [] if rows.errors is None else [as_lists(rows.errors)]
-            columns += [] if rows.weights is None else [rows.weights]
-            columns += [] if unexplained is None else [unexplained]
-            columns += [known] if has_gaps else []
-            yield pa.record_batch(columns, names=schema.names)
-
-    return selection.rows.then(task, schema)
+    """The rows' `id` and any `label`, followed by the columns of `latent/`."""
+    return apply_model(selection, model.without_map(), latent_columns(model))
 
 
-class Latent:
-    """`latent/`, with its leading columns called `id` and `label` again."""
+class Latent(ABC):
+    """Encoded rows that can be read many times. `shape` is (rows, length of a vector)."""
+
+    extractor = None
+
+    def __init__(self, spark: SparkSession, shape: tuple[int, int]) -> None:
+        self.shape, self.tasks = shape, tasks_for(spark, shape[0] * shape[1])
+
+    @property
+    def rows(self) -> Scan:
+        """The vectors, with each row's `id` and `label` where it has them."""
+        return self.scan("id", "label")
+
+    @abstractmethod
+    def scan(self, *parts: str, tasks: int | None = None) -> Scan:
+        """The vectors, with at least those of the `parts` ("id", "label") that there are."""
+
+
+class StoredLatent(Latent):
+    """A run's `latent/`, with its leading columns called `id` and `label` again."""
 
     def __init__(self, spark: SparkSession, folder: Path, n_latent: int) -> None:
         self._table = ParquetTable.written(spark, folder)
-        self.shape = self._table.files.n_rows, n_latent
-        self.tasks = tasks_for(spark, self.shape[0] * n_latent)
+        super().__init__(spark, (self._table.files.n_rows, n_latent))
 
     def scan(self, *parts: str, tasks: int | None = None) -> Scan:
-        """The vectors, and those of the `parts` ("id", "label") that there are."""
         names = self._table.files.schema.names
         first = names.index("latent")
         carried = dict(zip(["id", "label"], names[:first], strict=False))
@@ -60,18 +54,14 @@ class Latent:
         return self._table.scan(columns, self.shape[1], tasks)
 
 
-def as_encoded(model: Model, batch: pa.RecordBatch) -> Encoded:
-    unexplained, known = (
-        batch[name].to_numpy() if name in batch.schema.names else None
-        for name in ("reconstruction_error", "known_share")
-    )
-    return Encoded(as_rows(model.n_latent, batch), unexplained, np.empty((len(batch), 0)), known)
+class CachedLatent(Latent):
+    """Vectors in Spark's cache, as whole batches, which it hands over far quicker than rows."""
 
+    def __init__(self, vectors: Scan, shape: tuple[int, int]) -> None:
+        super().__init__(vectors.frame.sparkSession, shape)
+        self._schema = vectors.schema
+        self._blocks = persisted(vectors.map(lambda batches: map(pack, batches), PACKED))
 
-def as_rows(n_latent: int, batch: pa.RecordBatch) -> Rows:
-    names = batch.schema.names
-    return Rows(
-        as_matrix(batch["latent"], "latent", n_latent),
-        batch["latent_weight"].to_numpy() if "latent_weight" in names else None,
-        as_matrix(batch["latent_error"], "latent", n_latent) if "latent_error" in names else None,
-    )
+    def scan(self, *parts: str, tasks: int | None = None) -> Scan:
+        # Each task builds the search and a table of sums, so many small ones would be slow.
+        return Scan(self._blocks.coalesce(tasks or self.tasks), self._schema, unpack)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from dnm_spark.formats.parts import write_parts
+from dnm_spark.model.columns import PLACEMENT, OutputColumns
 from dnm_spark.model.trained import Encoded, Model
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.compiled import all_cores
@@ -17,7 +18,7 @@ from dnm_spark.spark.io.table import ParquetTable
 from dnm_spark.spark.runtime.broadcast import broadcast
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.runtime.tasks import task_threads
-from dnm_spark.spark.stages.assign import More, Placeable, assign
+from dnm_spark.spark.stages.assign import ModelInput, apply_model
 from dnm_spark.spark.stages.reference import Reference, known_share
 from dnm_spark.spark.stages.selecting import OURS, with_selected
 from dnm_spark.tables.columns import Finder
@@ -29,7 +30,7 @@ _SKY_POSITION = re.compile(r"(?i)(coord_|_)?(ra|dec?|alpha|delta)_?(j2000|icrs|d
 
 
 def predict(
-    rows: Placeable, model: Model, reference: Reference, covered: np.ndarray, extrapolate: bool
+    source: ModelInput, model: Model, reference: Reference, covered: np.ndarray, extrapolate: bool
 ) -> Scan:
     """The rows' places, `prediction`, `probability` or `uncertainty`, and `covered`.
 
@@ -37,7 +38,7 @@ def predict(
     """
     classes, reach, least_known = reference.classes, reference.reach, reference.least_known
     fetch = broadcast(
-        rows.scan.frame.sparkSession,
+        source.rows.frame.sparkSession,
         (reference.method(reference.vectors, reference.bmus, reference.values), covered),
         reference.bmus.nbytes * (model.n_latent + 4) + len(covered),
     )
@@ -55,7 +56,7 @@ def predict(
         best, doubt = (pa.array(x, mask=withheld) for x in lookup.predict(vectors, threads))
         return [best if classes is None else classes.take(best), doubt, pa.array(inside, mask=lost)]
 
-    return assign(rows, model, More(_answer_types(reference), answers))
+    return apply_model(source, model, PLACEMENT, OutputColumns(_answer_types(reference), answers))
 
 
 def for_reference(

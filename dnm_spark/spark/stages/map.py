@@ -4,12 +4,12 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Protocol
 
 import numpy as np
 
 from dnm_spark.analysis.embedding import Embedding, Histograms, edges_of
 from dnm_spark.errors import DnmError
+from dnm_spark.model.columns import stored_rows
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.devices import Device, new_adder
 from dnm_spark.som.rows import Rows
@@ -20,31 +20,22 @@ from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, in_batches_
 from dnm_spark.spark.runtime.broadcast import broadcast
 from dnm_spark.spark.runtime.cleanup import persisted, spark_work
 from dnm_spark.spark.runtime.gpus import task_gpu
-from dnm_spark.spark.runtime.scan import Scan, reduced
+from dnm_spark.spark.runtime.scan import reduced
 from dnm_spark.spark.runtime.tasks import task_threads
-from dnm_spark.spark.stages.encode import as_rows
+from dnm_spark.spark.stages.assign import SEARCH_BYTES
+from dnm_spark.spark.stages.encode import Latent
 
 _BLOCK_BYTES = 4 << 20  # of sums in one packed value
-SEARCH_BYTES = 24 << 20  # the search sorts its rows, and gains from having many at once
 _REDUCER_BYTES = 16 << 20  # of sums in one task's result, of which the JVM holds several copies
 _FETCH_BYTES = 300 << 20  # well below spark.driver.maxResultSize
 _TALLY_VALUES = 1 << 18  # few enough to stay in cache
-
-
-class Vectors(Protocol):
-    """Rows with the columns of `latent/`."""
-
-    shape: tuple[int, int]
-    tasks: int
-
-    def scan(self, *, tasks: int | None = None) -> Scan: ...
 
 
 class SparkSource:
     """Latent vectors, which the tasks read again in every epoch."""
 
     def __init__(
-        self, latent: Vectors, metric: Metric, tasks: int | None = None, device: Device = "cpu"
+        self, latent: Latent, metric: Metric, tasks: int | None = None, device: Device = "cpu"
     ) -> None:
         self.shape, self._metric, self._tasks = latent.shape, metric, tasks or latent.tasks
         self._scan, self._rows = latent.scan(tasks=tasks), partial(_rows, self.shape[1], metric)
@@ -113,7 +104,7 @@ class SparkSource:
 
 def _rows(n_latent: int, metric: Metric, batches: Batches) -> Iterator[Rows]:
     whole = in_batches_of(batches, SEARCH_BYTES)
-    return (for_training(as_rows(n_latent, batch), metric) for batch in whole)
+    return (for_training(stored_rows(batch, n_latent), metric) for batch in whole)
 
 
 def _partition_sums(

@@ -12,13 +12,14 @@ from dnm_spark.analysis.lookup import ClassLookup, ValueLookup
 from dnm_spark.analysis.outliers import completed
 from dnm_spark.analysis.reach import Reach
 from dnm_spark.errors import DnmError
+from dnm_spark.model.columns import PLACEMENT, VECTOR, OutputColumns
 from dnm_spark.model.trained import Encoded, Model
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import Matches
 from dnm_spark.spark.io.table import SparkTable, select_like
 from dnm_spark.spark.runtime.scan import reduced
-from dnm_spark.spark.stages.assign import More, Placeable, assign
+from dnm_spark.spark.stages.assign import apply_model
 from dnm_spark.tables.arrays import as_lists, as_matrix
 from dnm_spark.tables.codes import is_code
 from dnm_spark.tables.columns import find
@@ -32,7 +33,7 @@ FEW_CLASSES = 20  # whole numbers with at most this many values are taken for cl
 _MOST_UNEXPLAINED = 2  # of a typical reference row, in variances of the mapped table
 _REDSHIFT = re.compile(r"(?i)redshift|^z|z$")
 _MEASURED = {
-    "vector": pa.list_(pa.float32()),
+    "vector": VECTOR,
     "value": pa.float64(),
     "known": pa.float32(),
     "error": pa.float32(),
@@ -76,7 +77,7 @@ def read_reference(
     if n_rows > limit:
         raise DnmError(f"The reference has {n_rows:,} rows, and the limit is {limit:,}; sample it.")
     codes = missing_codes(table, selection, model.preparation, model.settings, [*extras, *passed])
-    rows = assign(Placeable.of(selection), model, More(_MEASURED, _measures)).collect()
+    rows = apply_model(selection, model, PLACEMENT, OutputColumns(_MEASURED, _measures)).collect()
 
     values, known = rows["value"].to_numpy(), rows["known"].to_numpy()
     usable = np.array(rows["neuron"].is_valid()) & np.array(rows["label"].is_valid())

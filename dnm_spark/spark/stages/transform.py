@@ -1,35 +1,33 @@
 """A model as a function of a DataFrame's columns, which leaves its other columns in Spark."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from dnm_spark.model.placing import PLACE, Placer, as_pandas
+from dnm_spark.model.columns import OutputColumns
+from dnm_spark.model.placing import Placer, as_pandas, schema_of
 from dnm_spark.model.trained import Model
 from dnm_spark.spark.io.frames import check_unambiguous, quoted
 from dnm_spark.spark.runtime.arrow import Batches, arrow_schema, spark_schema
 from dnm_spark.spark.runtime.broadcast import broadcast
 from dnm_spark.spark.runtime.tasks import task_threads
-from dnm_spark.tables.arrays import as_lists, is_vector
+from dnm_spark.tables.arrays import is_vector
 from dnm_spark.tables.batching import runs_of
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
 
 _BATCH_VALUES = 1 << 20
-_LATENT = pa.field("latent", pa.list_(pa.float32()))
 
 
 def scored(
-    frame: DataFrame, model: Model, place: bool, latent: bool, sources: Mapping[str, str]
+    frame: DataFrame, model: Model, outputs: Sequence[OutputColumns], sources: Mapping[str, str]
 ) -> Column:
-    """A struct of the columns of `PLACE`, of `latent`, or of both.
+    """A struct column that holds the `outputs` for each row of `frame`.
 
     `sources` names the frame's columns that stand in for some that the model was trained on.
     """
@@ -43,21 +41,13 @@ def scored(
     read = [sources.get(name, name) for name in extractor.columns]
     check_unambiguous(frame, read)
     preparation.check_widths(extractor)
-    schema = pa.schema([*PLACE] * place + [_LATENT] * latent)
     fetch = broadcast(frame.sparkSession, model, model.nbytes)
 
     # Spark can hand over as few as a thousand rows at a time.
     runs = partial(runs_of, _BATCH_VALUES // extractor.width, size=len)
 
     def score(batches: Batches) -> Batches:
-        own = fetch()
-        placer = Placer(own, task_threads()) if place else None
-        for batch in batches:
-            encoded = own.encode(extractor(batch))
-            columns, values = placer(encoded)[0] if placer else [], encoded.rows.values
-            if latent:
-                columns.append(pc.if_else(np.isnan(values).all(axis=1), None, as_lists(values)))
-            yield pa.record_batch(columns, schema=schema)
+        return Placer(fetch(), outputs, task_threads())(batches, extractor)
 
     def on_arrow(structs: Iterator[pa.Array]) -> Iterator[pa.Array]:
         batches = (pa.RecordBatch.from_struct_array(pa.concat_arrays(x)) for x in runs(structs))
@@ -71,7 +61,7 @@ def scored(
     udf: Any = partial(F.arrow_udf, on_arrow) if has_arrow else partial(F.pandas_udf, on_pandas)
     typed = zip(read, (fields[name].type for name in extractor.columns), strict=True)
     inputs = (_input(name, kind).alias(f"c{i}") for i, (name, kind) in enumerate(typed))
-    return udf(spark_schema(schema))(F.struct(*inputs))
+    return udf(spark_schema(schema_of(outputs)))(F.struct(*inputs))
 
 
 def _input(name: str, kind: pa.DataType) -> Column:

@@ -12,6 +12,7 @@ from pyspark.ml.linalg import Vectors
 from dnm_spark.errors import DnmError
 from dnm_spark.spark.io.inputs import find_source
 from dnm_spark.spark.runtime.cleanup import spark_work
+from dnm_spark.storage import paths
 from dnm_spark.tables.layout import notes_of
 from tests import files
 from tests.conftest import CASES
@@ -233,3 +234,44 @@ def test_ten_thousand_columns(spark, tmp_path, rng):
     names, values, _ = read(spark, tmp_path / "wide.parquet")
     assert names == list(frame)
     np.testing.assert_array_equal(values, frame)
+
+
+@pytest.fixture
+def in_memory():
+    """A folder that Python has a driver for, and Spark no connector."""
+    folder = paths.located(uri := f"memory://{uuid.uuid4().hex}")
+    for name in "a.csv", "a.ecsv":
+        paths.write(folder / name, CLEAN)
+    yield uri
+    paths.remove(folder)
+
+
+def test_a_uri_that_python_has_a_driver_for_is_not_tried_in_spark(spark, tmp_path, in_memory):
+    assert find_source(spark, f"{in_memory}/a.csv", {}, tmp_path).schema().names[1:] == ["g", "r"]
+    with pytest.raises(DnmError, match=r"absent\.csv does not exist\.$"):
+        find_source(spark, f"{in_memory}/absent.csv", {}, tmp_path)
+
+
+def test_on_databricks_python_opens_only_what_spark_cannot_parse(
+    spark, tmp_path, in_memory, monkeypatch
+):
+    monkeypatch.setenv("DATABRICKS_RUNTIME_VERSION", "16.4")
+    assert find_source(spark, f"{in_memory}/a.ecsv", {}, tmp_path).format == "ecsv"
+    assert find_source(spark, f"{in_memory}/a.csv", {"transpose": True}, tmp_path).format == "csv"
+    with pytest.raises(DnmError, match=r"Only Spark can open .* no connector"):
+        find_source(spark, f"{in_memory}/a.csv", {}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [("nosuch://t/a.csv", "no driver for nosuch://"), ("dbfs:/t/a.csv", "dbfs:/t/a.csv")],
+)
+def test_an_address_that_nothing_opens_names_the_cause(spark, tmp_path, uri, message):
+    with pytest.raises(DnmError, match=f"{message}.* Spark has no connector for it"):
+        find_source(spark, uri, {}, tmp_path)
+
+
+def test_a_pattern_in_a_uri_is_matched_by_spark(spark, tmp_path):
+    for name, value in ("a1", 1), ("a2", 2), ("b", 3):
+        (tmp_path / f"{name}.csv").write_text(f"g,r\n{value},0\n")
+    assert read(spark, f"{only_for_spark(spark, tmp_path)}/a*.csv")[1][:, 0].tolist() == [1, 2]

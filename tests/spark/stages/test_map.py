@@ -9,7 +9,7 @@ from dnm_spark.som.plan import Plan
 from dnm_spark.som.summary import Sampling
 from dnm_spark.som.sums import FixedPoint
 from dnm_spark.som.training import train
-from dnm_spark.spark.stages.encode import Latent
+from dnm_spark.spark.stages.encode import StoredLatent
 from dnm_spark.spark.stages.map import SparkSource
 from dnm_spark.tables.arrays import as_lists
 
@@ -19,7 +19,7 @@ def source(spark, folder, X, tasks, metric="euclidean", weights=None, errors=Non
     columns |= {} if weights is None else {"latent_weight": weights}
     columns |= {} if errors is None else {"latent_error": as_lists(errors)}
     pq.write_table(pa.table(columns), folder / "0.parquet", row_group_size=6000)
-    return SparkSource(Latent(spark, folder, X.shape[1]), metric, tasks)
+    return SparkSource(StoredLatent(spark, folder, X.shape[1]), metric, tasks)
 
 
 @pytest.mark.parametrize(

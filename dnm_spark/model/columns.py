@@ -1,0 +1,119 @@
+"""The columns that a model adds to rows: their place on the map, their latent vectors, and more."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dnm_spark.model.trained import Encoded, Model
+from dnm_spark.som.rows import Rows
+from dnm_spark.som.search import NO_NEURON, Matches
+from dnm_spark.tables.arrays import as_lists, as_matrix
+from dnm_spark.tables.codes import is_code
+
+VECTOR = pa.list_(pa.float32())
+PLACE = pa.schema(
+    {
+        "neuron": pa.int32(),
+        "map_row": pa.int32(),
+        "map_col": pa.int32(),
+        "distance": pa.float32(),
+        "cluster": pa.int32(),
+        "outlier_score": pa.float32(),
+        "unplaced_reason": pa.string(),
+    }
+)
+_REASONS = pa.array(["no feature has a usable value", "a vector of zeros has no direction"])
+
+
+class OutputColumns(NamedTuple):
+    """Some columns, and the function that computes them for a batch of rows."""
+
+    types: Mapping[str, pa.DataType]
+    compute: Callable[[Model, Encoded, Matches], list]  # gives an array for each of `types`
+    n_nearest: int = 1  # how many of each row's nearest neurons `compute` needs
+
+
+def _place(model: Model, encoded: Encoded, found: Matches) -> list[pa.Array]:
+    assert model.clusters is not None
+    assert model.outlier_model is not None
+    neuron, distance = found.neurons[:, 0], found.distances[:, 0].astype(np.float32)
+    place = [neuron, *np.divmod(neuron, model.lattice.cols), distance, model.clusters[neuron]]
+    place.append(model.outlier_model.scores(neuron, distance, encoded.unexplained))
+    if not (lost := neuron == NO_NEURON).any():
+        return [*place, pa.nulls(len(neuron), pa.string())]
+    has_zero = (encoded.rows.values == 0).any(axis=1).astype(np.int8)
+    return [*(pa.array(x, mask=lost) for x in place), _REASONS.take(pa.array(has_zero, mask=~lost))]
+
+
+def _latent_or_null(_: Model, encoded: Encoded, __: Matches) -> list[pa.Array]:
+    values = encoded.rows.values
+    return [pc.if_else(np.isnan(values).all(axis=1), None, as_lists(values))]
+
+
+def _is_unplaced(_: Model, __: Encoded, found: Matches) -> list[np.ndarray]:
+    return [found.neurons[:, 0] == NO_NEURON]
+
+
+def _is_topographic_error(model: Model, _: Encoded, found: Matches) -> list[np.ndarray]:
+    return [found.apart(model.lattice)]
+
+
+#: The columns of `assignments/`. They are null for a row that has an `unplaced_reason` instead.
+PLACEMENT = OutputColumns({field.name: field.type for field in PLACE}, _place)
+#: The latent vector alone, null for a row with no values.
+LATENT_VECTOR = OutputColumns({"latent": VECTOR}, _latent_or_null, n_nearest=0)
+UNPLACED = OutputColumns({"flagged": pa.bool_()}, _is_unplaced)
+TOPOGRAPHIC_ERROR = OutputColumns({"flagged": pa.bool_()}, _is_topographic_error, n_nearest=2)
+
+
+def extra_values(codes: list[list[float]]) -> OutputColumns:
+    """The selection's extra values as one array a row, with NaN in place of each one's `codes`."""
+
+    def compute(_: Model, encoded: Encoded, __: Matches) -> list[pa.Array]:
+        for values, own in zip(encoded.extras.T, codes, strict=True):
+            if own:
+                values[is_code(values, own)] = np.nan
+        return [as_lists(encoded.extras)]
+
+    return OutputColumns({"extras": pa.list_(pa.float64())}, compute, n_nearest=0)
+
+
+def latent_columns(model: Model) -> OutputColumns:
+    """The columns of `latent/`: the vector, and such errors and weights as the rows have."""
+    preparation = model.preparation
+    types = {"latent": VECTOR}
+    types |= {"latent_error": VECTOR} if preparation.choice.errors else {}
+    types |= {"latent_weight": pa.float64()} if preparation.choice.weight else {}
+    types |= {"reconstruction_error": pa.float32()} if model.network else {}
+    has_gaps = bool(model.network) and any(np.compress(preparation.used, preparation.missing))
+    types |= {"known_share": pa.float32()} if has_gaps else {}
+    return OutputColumns(types, partial(_latent, has_gaps), n_nearest=0)
+
+
+def _latent(has_gaps: bool, _: Model, encoded: Encoded, __: Matches) -> list:
+    (values, weights, errors), known = encoded.rows, encoded.known if has_gaps else None
+    parts = values, errors, weights, encoded.unexplained, known
+    return [as_lists(x) if x.ndim == 2 else x for x in parts if x is not None]
+
+
+def stored_rows(batch: pa.RecordBatch, n_latent: int) -> Rows:
+    """Read the vectors, weights and errors of a batch that has the `latent_columns`."""
+    names = batch.schema.names
+    return Rows(
+        as_matrix(batch["latent"], "latent", n_latent),
+        batch["latent_weight"].to_numpy() if "latent_weight" in names else None,
+        as_matrix(batch["latent_error"], "latent", n_latent) if "latent_error" in names else None,
+    )
+
+
+def stored_encoding(batch: pa.RecordBatch, n_latent: int) -> Encoded:
+    """Read all the `latent_columns` of a batch, as `Model.encode` gave them."""
+    unexplained, known = (
+        batch[name].to_numpy() if name in batch.schema.names else None
+        for name in ("reconstruction_error", "known_share")
+    )
+    return Encoded(stored_rows(batch, n_latent), unexplained, np.empty((len(batch), 0)), known)

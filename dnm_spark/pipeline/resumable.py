@@ -1,0 +1,111 @@
+"""What a run folder adds to the training sequence: stored rows, and checkpoints to resume from."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pyspark.sql import DataFrame
+
+from dnm_spark.errors import DnmError
+from dnm_spark.formats.parts import write_file
+from dnm_spark.model.checkpoints import Checkpoints, EpochCheckpoint
+from dnm_spark.model.row_order import note_order
+from dnm_spark.model.trained import Model
+from dnm_spark.pipeline.job import Job
+from dnm_spark.pipeline.training import Record, Stages
+from dnm_spark.settings import Settings
+from dnm_spark.spark.io.sources import InputSource
+from dnm_spark.spark.io.table import ParquetTable, SparkTable
+from dnm_spark.spark.io.writing import write
+from dnm_spark.spark.runtime.scan import Scan
+from dnm_spark.spark.stages.encode import Latent, StoredLatent
+from dnm_spark.spark.stages.results import Assignments
+from dnm_spark.tables.names import carried_names
+
+
+class RunFolderStages(Stages):
+    """Writes into the job's new results, and finds what it did not write itself in `folder`.
+
+    The stages that read only `latent/` need no `source`.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        source: InputSource | None,
+        folder: Path,
+        settings: Settings,
+        earlier: Model | None,
+    ) -> None:
+        super().__init__(settings, job.options.device, job.reporter, earlier)
+        self._job, self._source, self._folder, self._new = job, source, folder, job.work.new
+
+    def run(self, names: Sequence[str]) -> Model:
+        """Run those of the stages that an interrupted job with the same inputs did not finish."""
+        fingerprint, earlier = self._source.fingerprint if self._source else "", self._earlier
+        identity = (
+            names,
+            self._settings,
+            fingerprint,
+            earlier and (earlier.records, earlier.preparation),
+        )
+        self._checkpoints = Checkpoints(
+            self._job.work.checkpoints, self._new, None if fingerprint is None else identity
+        )
+        done, model = self._checkpoints.finished(names)
+        if self._checkpoints.discarded:
+            self._reporter.info("An unfinished run had another input or settings; starting afresh.")
+        if done:
+            self._reporter.info(f"Resuming after the {names[done - 1]} stage.")
+        if model := model or earlier:
+            self.model = model
+        for name in names[done:]:
+            super().run([name])
+            if name != names[-1]:
+                self._checkpoints.finish(name, self.model)
+        return self.model
+
+    def prepare(self) -> Record:
+        assert self._source
+        return super().prepare() | {"format": self._source.format}
+
+    def results(self) -> Record:
+        measures = super().results()
+        write_file(self.neurons, self._new / "neurons.parquet")
+        return measures
+
+    @cached_property
+    def _table(self) -> SparkTable:  # type: ignore[override]
+        assert self._source
+        return self._source.table(self._job.scratch())
+
+    @cached_property
+    def _latent(self) -> Latent:  # type: ignore[override]
+        top = self._new if (self._new / "latent" / "_SUCCESS").exists() else self._folder
+        return StoredLatent(self._job.spark, top / "latent", self.model.n_latent)
+
+    def _store_latent(self, vectors: Scan) -> None:
+        assert self._source
+        choice, expected = self._selection.choice, self.model.preparation.rows
+        count = write(vectors.renamed(carried_names(choice)), self._new / "latent").rows
+        note_order(self._new / "latent", self._source.ordered, choice)
+        if count != expected:
+            raise DnmError(
+                f"The table changed: it has {count:,} rows, and {expected:,} were prepared."
+            )
+
+    def _store_assignments(self, placed: Scan) -> Assignments:
+        names, folder = carried_names(self.model.preparation.choice), self._new / "assignments"
+        n_flagged = write(placed.renamed(names), folder, "flagged").counted
+        table = ParquetTable.written(self._job.spark, folder)
+
+        def select(columns: list[str]) -> DataFrame:
+            return table.frame({name: names.get(name, name) for name in columns})
+
+        return Assignments(placed.schema.names, select, n_flagged)
+
+    def _checkpoint(self, stage: str) -> EpochCheckpoint:
+        return self._checkpoints.epoch(stage)
+
+    def _progress_folder(self) -> Path:
+        return self._job.scratch()
