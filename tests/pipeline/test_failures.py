@@ -24,6 +24,7 @@ from dnm_spark.ml import SelfOrganizingMap
 from dnm_spark.pipeline import Options
 from dnm_spark.pipeline.training import Stages
 from dnm_spark.spark.runtime.barrier import store
+from dnm_spark.spark.runtime.cleanup import spark_work
 from dnm_spark.spark.stages import autoencoder
 from tests.conftest import FORMAT_1
 from tests.sessions import LOOPBACK, alive, free_port, listening, wait_until
@@ -91,6 +92,17 @@ def test_old_stages_are_never_mixed_with_a_changed_job(spark, blobs, tmp_path, c
     np.testing.assert_array_equal(
         placed.neuron, Run(tmp_path / "run").assign(pd.read_parquet(table)).neuron
     )
+
+
+def test_ctrl_c_stays_an_interrupt_where_py4j_fails_to_close_the_call(spark):
+    def interrupted_call():
+        try:
+            raise KeyboardInterrupt
+        finally:
+            spark._jvm.java.lang.Thread.noSuchMethod()
+
+    with pytest.raises(KeyboardInterrupt), spark_work():
+        interrupted_call()
 
 
 def test_a_resume_notices_changed_barcodes_beside_a_matrix(spark, rng, tmp_path):

@@ -10,8 +10,10 @@ from dnm_spark.errors import FILE_TOO_LARGE, DnmError
 SPARK_ERRORS = PySparkException, Py4JError
 
 
-def explanation(error: Exception) -> DnmError | None:
-    """The one line behind pages of stack traces, where it is known."""
+def explanation(error: Exception) -> DnmError | KeyboardInterrupt | None:
+    """What to raise in place of pages of stack traces: one line, or the Ctrl-C behind them."""
+    if type(error) is Py4JError and isinstance(error.__context__, KeyboardInterrupt):
+        return error.__context__  # py4j can fail to close the call that was interrupted
     if isinstance(error, Py4JNetworkError | ConnectionRefusedError) or (
         isinstance(error.__cause__ or error.__context__, Py4JNetworkError)
     ):
