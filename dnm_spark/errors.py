@@ -23,5 +23,5 @@ class DnmWarning(UserWarning):
 
 
 def without_secrets(text: str) -> str:
-    """With the passwords, tokens and signatures of any URI starred out."""
+    """Replace the passwords, tokens and signatures of any URI in `text` with stars."""
     return SECRET.sub("***", text)

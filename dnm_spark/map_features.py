@@ -32,10 +32,12 @@ class MapFeatures(TransformerMixin, BaseEstimator):
         self.shares = shares
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Train the map on `X`, (rows, features), and count the classes `y` on it."""
         self._fit(X, y)
         return self
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike | None = None) -> np.ndarray:
+        """Fit, and return `transform(X)` with each row's shares taken from other folds."""
         values, classes = self._fit(X, y)
         shares = np.zeros((len(values), len(self.classes_)))
         bmus = self.som_.labels_
@@ -45,6 +47,7 @@ class MapFeatures(TransformerMixin, BaseEstimator):
         return self._joined(values, self.som_._positions(bmus), shares)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
+        """Return `X` with more columns: two for the position, and one per class."""
         check_is_fitted(self)
         values = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
         positions = self.som_.transform(values)
@@ -91,6 +94,7 @@ class MapEnsemble(ClassifierMixin, BaseEstimator):
         self.som = som
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train the map and both classifiers on `X`, (rows, features), and the classes `y`."""
         X, y = validate_data(self, X, y)
         base = MLPClassifier(random_state=0) if self.estimator is None else self.estimator
         self.features_ = MapFeatures(self.som)
@@ -99,11 +103,13 @@ class MapEnsemble(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Return the mean of both classifiers' probabilities, (rows, classes)."""
         check_is_fitted(self)
         X = validate_data(self, X, reset=False)
         with_map = self.with_map_.predict_proba(self.features_.transform(X))
         return (with_map + self.alone_.predict_proba(X)) / 2
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's most probable class."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]

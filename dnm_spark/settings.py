@@ -34,6 +34,7 @@ AUTOENCODERS = get_args(AutoencoderKind)[:-1]
 
 
 def listed(value: Any) -> Any:
+    """Split text at its commas; any other value is returned as it is."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value
@@ -79,6 +80,8 @@ class _Group(BaseModel):
 
 
 class ReadSettings(_Group):
+    """How an input's files are read."""
+
     format: Annotated[str, AfterValidator(_lower_unless_a_class)] | None = _setting(
         None,
         "How to read INPUT: a format of ours, such as fits or csv, or a Spark data source. "
@@ -101,6 +104,8 @@ class ReadSettings(_Group):
 
 
 class TableSettings(ReadSettings):
+    """Which columns are used, and how they are prepared."""
+
     features: Names = _setting(
         [],
         "Feature columns, by name or pattern. Default: every other numeric column. "
@@ -160,6 +165,8 @@ class TableSettings(ReadSettings):
 
 
 class AutoencoderSettings(_Group):
+    """The autoencoder's architecture and training."""
+
     autoencoder: AutoencoderKind = _setting(
         "basic", "The network in front of the map; none is a plain SOM."
     )
@@ -221,20 +228,25 @@ class AutoencoderSettings(_Group):
         return shape
 
     def n_latent(self, n_features: int) -> int:
+        """The length of the vectors that the map sees, for a table of `n_features`."""
         return n_features if self.autoencoder == "none" else self.latent or min(12, n_features)
 
     def hidden_widths(self, n_features: int) -> list[int]:
+        """The widths of the encoder's hidden layers, as given or by default."""
         if self.hidden is not None:
             return self.hidden
         return [min(4 * n_features, 256), 64] if n_features > 16 else [64]
 
     def neighbours_weigh(self, n_features: int) -> float:
+        """The weight of the neighbour term, as given or by default."""
         if self.neighbour_weight is not None:
             return self.neighbour_weight
         return min(max(32 / n_features, 0.04), 0.5) * (self.n_latent(n_features) < n_features)
 
 
 class MapSettings(_Group):
+    """The map's lattice and training."""
+
     map: Shape | None = _setting(
         None, "The map's shape. Default: a neuron per row, from 100 to a million.", "ROWSxCOLS"
     )
@@ -257,6 +269,8 @@ class MapSettings(_Group):
 
 
 class Settings(MapSettings, AutoencoderSettings, TableSettings):
+    """All the settings that decide a run's result."""
+
     clusters: Annotated[int, Field(ge=1, le=1000)] | None = _setting(
         None, "The number of clusters. Default: as many as stand clear of each other.", "N"
     )
@@ -283,6 +297,7 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
 
     @property
     def reading(self) -> dict[str, Any]:
+        """The `ReadSettings` among these, as a dictionary."""
         return self.model_dump(include={*ReadSettings.model_fields})
 
     def map_options(self) -> dict[str, Any]:
@@ -314,6 +329,7 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    """Read settings from a TOML file, for `Settings.changed`."""
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

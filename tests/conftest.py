@@ -20,6 +20,14 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 REAL_TABLES = Path(__file__).resolve().parents[2] / "shared" / "data"
 CASES = Path(__file__).resolve().parent / "fixtures" / "cases"
 FORMAT_1 = Path(__file__).resolve().parent / "fixtures" / "format1"
+#: The files of `pytest --quick`. It leaves out those of their tests that take the `spark` fixture.
+QUICK = [
+    *(f"tests/{folder}/*" for folder in ("analysis", "formats", "progress", "tables")),
+    "tests/som/test_lattice.py",
+    "tests/som/test_training.py",
+    "tests/storage/test_runfolder.py",
+    "tests/test_layers.py",
+]
 
 
 @pytest.fixture
@@ -42,6 +50,18 @@ def popsom(request, real_tables):
 
 def pytest_addoption(parser):
     parser.addoption("--spark", choices=sessions.MODES, default="local", help="the kind of session")
+    parser.addoption("--quick", action="store_true", help="a minute's tests that need no Spark")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--quick") and collection_path.is_file():
+        return not any(map(collection_path.match, QUICK)) or None
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = [item for item in items if "spark" not in item.fixturenames]
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,8 @@ from dnm_spark.settings import AutoencoderSettings
 
 
 class KerasAutoencoder:
+    """The encoder and the decoder that the settings describe, as trainable Keras models."""
+
     def __init__(self, n_features: int, grid: Grid | None, settings: AutoencoderSettings) -> None:
         down, up = _convolutional(grid, settings) if grid else _dense(n_features, settings)
         latent = settings.n_latent(n_features)
@@ -33,7 +35,11 @@ def _dense(n_features: int, settings: AutoencoderSettings) -> tuple[list, list]:
 
 
 def _convolutional(grid: Grid, settings: AutoencoderSettings) -> tuple[list, list]:
-    """Stages of convolution and pooling; on the way back one convolution more than upsamplings."""
+    """Build the encoder's and the decoder's layers for an image.
+
+    The encoder has stages of convolution and pooling. The decoder has one convolution more than it
+    has upsamplings.
+    """
     filters, activation, last = settings.filters, settings.activation, grid.stages
     down = [
         Convolution(filters[s], activation, grid.sides(s), pool=grid.pool(s)) for s in range(last)
@@ -49,6 +55,7 @@ def _convolutional(grid: Grid, settings: AutoencoderSettings) -> tuple[list, lis
 
 
 def as_arrays(model: keras.Sequential) -> list[Layer]:
+    """Copy a Keras model's layers into plain arrays."""
     return [
         Layer(
             layer.kernel.numpy(),

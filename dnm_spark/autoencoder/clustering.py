@@ -18,7 +18,10 @@ _ROWS = 8192
 def neurons_and_centres(
     network: Network, sample: np.ndarray, ranks: Ranks, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The map's neurons, and for each the mean of its cluster's rows. The same on every rank."""
+    """Train the map, and return its neurons and the centre of each one's cluster.
+
+    The result is the same on every rank.
+    """
     own = sample[: max(_ROWS // ranks.size, 1)]
     gathered = ranks.gather(np.column_stack([network.encode(own[:, :-1]), own[:, -1]]))
     latent, weights = np.ascontiguousarray(gathered[:, :-1]), gathered[:, -1].astype(np.float64)

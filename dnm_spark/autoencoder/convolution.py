@@ -13,7 +13,7 @@ Pair = tuple[int, int]
 
 
 class Convolution(keras.layers.Layer):
-    """What `network.Layer` describes, with a window of 3 along each side longer than 1."""
+    """A convolutional `network.Layer` in Keras. Its window is 3 along each side longer than 1."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Convolution(keras.layers.Layer):
 
 
 def _phases(window: int, upsample: int, pool: int) -> np.ndarray:
-    """Along one side, (phase, input pixel, tap): 1 where that phase's tap falls on that pixel."""
+    """Tabulate which input pixel each tap of each phase falls on, as (phase, pixel, tap)."""
     phase, tap = np.ogrid[: upsample * pool, :window]
     pixel = (phase + tap - window // 2) // upsample + window // 2
     return np.eye(window + pool - 1, dtype=np.float32)[pixel].swapaxes(1, 2)

@@ -27,7 +27,10 @@ _NOISE_STARTS = 1 << 18
 
 
 class Feed:
-    """Every rank gets the same number of equal rounds, whatever its shard holds."""
+    """Cuts a rank's shard into rounds of training batches, and holds its validation batches.
+
+    Every rank gets the same number of equal rounds, whatever its shard holds.
+    """
 
     def __init__(self, shard: Shard, used: Sequence[bool], settings: Settings, ranks: Ranks):
         self.n_rows, n_held = ranks.sum(np.array([shard.n_rows, len(shard.validation)])).tolist()
@@ -62,9 +65,8 @@ class Feed:
             rows = self._size + 2 * self._n_pairs * bool(self._neighbours)
             self._noise = self._normal((self.steps, rows, self.inlet.width), settings.noise)
         if self._neighbours:
-            self._jitter = self._normal(
-                (self.steps, self._size, settings.n_latent(n_features)), JITTER
-            )
+            shape = self.steps, self._size, settings.n_latent(n_features)
+            self._jitter = self._normal(shape, JITTER)
 
         # A handful of rows cannot spare any, and are judged on themselves.
         held = shard.validation if n_held else self.sample
@@ -72,6 +74,7 @@ class Feed:
         self.validation = self._validation(held) if self.validation_weight else None
 
     def next_round(self) -> TrainingBatch:
+        """Draw the batches of one round, with any noise and pairs of neighbours."""
         batches = self._batches(next(self._chunks))
         if self._neighbours and self._jitter:
             pairs = self._neighbours.pairs(self.steps, self._n_pairs)
@@ -79,7 +82,10 @@ class Feed:
         return batches._replace(noise=next(self._noise)) if self._noise else batches
 
     def _normal(self, shape: tuple[int, ...], spread: float) -> Iterator[np.ndarray]:
-        """Drawing normal numbers costs more than a step, so rounds take stretches of one supply."""
+        """Yield arrays of Gaussian noise.
+
+        Drawing normal numbers costs more than a step, so rounds take stretches of one supply.
+        """
         supply = spread * self._random.standard_normal(math.prod(shape) + _NOISE_STARTS, np.float32)
         while True:
             yield supply[self._random.integers(_NOISE_STARTS) :][: math.prod(shape)].reshape(shape)
@@ -97,17 +103,15 @@ class Feed:
     def _batches(self, rows: np.ndarray) -> TrainingBatch:
         values = self.inlet.placed(rows[:, :-1]).reshape(-1, self._size, self.inlet.width)
         no_noise = np.zeros((len(values), 1, 1), np.float32)
-        return TrainingBatch(
-            values, rows[:, -1].reshape(-1, self._size), values[:, :0], no_noise, no_noise
-        )
+        weights = rows[:, -1].reshape(-1, self._size)
+        return TrainingBatch(values, weights, values[:, :0], no_noise, no_noise)
 
 
 def _level(rows: np.ndarray, ranks: Ranks) -> tuple[np.ndarray, float]:
     """Each feature's mean and one spread for all, so that unscaled tables train as well."""
     values = rows[rows[:, -1] > 0, :-1].astype(np.float64)
-    total, count = ranks.sum(
-        np.stack([np.nansum(values, axis=0), np.sum(values == values, axis=0)])
-    )
+    sums = np.nansum(values, axis=0), np.sum(values == values, axis=0)
+    total, count = ranks.sum(np.stack(sums))
     mean = total / np.maximum(count, 1)
     square = ranks.sum(np.array([np.nansum((values - mean) ** 2)]))[0]
     return mean.astype(np.float32), math.sqrt(square / count.sum())

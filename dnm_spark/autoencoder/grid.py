@@ -18,12 +18,12 @@ class Grid:
 
     @staticmethod
     def of(settings: AutoencoderSettings, n_values: int) -> "Grid | None":
-        """None for a dense network."""
+        """The grid for rows of `n_values` features; None if the network is dense."""
         image = settings.image_shape(n_values)
         return Grid(image, len(settings.filters)) if settings.convolutional else None
 
     def pool(self, stage: int) -> tuple[int, int]:
-        """A side that is down to one pixel is left alone."""
+        """The pooling factors of a stage: 2, or 1 for a side that is down to one pixel."""
         height, width, _ = self.image
         return 1 + (height > 2**stage), 1 + (width > 2**stage)
 
@@ -36,6 +36,7 @@ class Grid:
 
     @property
     def width(self) -> int:
+        """The number of values in the padded image."""
         return math.prod(self.sides(0)) * self.image[2]
 
     def places(self, used: Sequence[bool]) -> np.ndarray:

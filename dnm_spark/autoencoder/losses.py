@@ -21,6 +21,8 @@ class TrainingBatch(NamedTuple):
 
 
 class Objective:
+    """The loss function: the reconstruction error, plus the terms that the settings switch on."""
+
     def __init__(
         self, model: KerasAutoencoder, inlet: Inlet, settings: AutoencoderSettings
     ) -> None:
@@ -86,7 +88,10 @@ def jacobian_norms(encoder: keras.Sequential, inputs: tf.Tensor) -> tf.Tensor:
 
 
 def neighbour_loss(rows: tf.Tensor, neighbours: tf.Tensor) -> tf.Tensor:
-    """How badly each row tells its own neighbour from the others', by 1 / (1 + distance^2)."""
+    """A contrastive loss that draws each row to its own neighbour, and away from the others'.
+
+    The similarity of two latent vectors is 1 / (1 + distance^2).
+    """
     own = tf.math.log1p(tf.reduce_sum(tf.square(rows - neighbours), 1))
     return tf.reduce_mean(own + tf.math.log(tf.reduce_sum(1 / (1 + _squares(rows, neighbours)), 1)))
 

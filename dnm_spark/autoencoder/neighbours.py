@@ -11,7 +11,10 @@ COMPONENTS = 50  # nearness in the principal components is cheaper to find, and 
 
 
 class Neighbours:
-    """`inputs` are rows that `inlet` has placed. NaN counts as the mean."""
+    """Draws pairs of nearest neighbours from a sample of rows.
+
+    `inputs` are rows that `inlet` has placed. NaN counts as the mean.
+    """
 
     def __init__(
         self, inputs: np.ndarray, weights: np.ndarray, inlet: Inlet, random: np.random.Generator
@@ -27,13 +30,13 @@ class Neighbours:
         self._near = self._index.kneighbors(None, count)[1] if count else np.zeros((1, 1), int)
 
     def pairs(self, steps: int, count: int) -> np.ndarray:
-        """(steps, 2 x count, width): rows drawn by weight, then a neighbour of each."""
+        """Draw rows by weight, then a neighbour of each, as (steps, 2 x count, width)."""
         drawn = self._shares.searchsorted(self._random.random((steps, count)) * self._shares[-1])
         beside = self._near[drawn, self._random.integers(self._near.shape[1], size=drawn.shape)]
         return self._inputs.take(np.hstack([drawn, beside]), axis=0)
 
     def pairs_of(self, others: np.ndarray) -> np.ndarray:
-        """Likewise for `others` (steps, count, width), which are not in the sample."""
+        """Pair rows from outside the sample, (steps, count, width), with neighbours in it."""
         flat = others.reshape(-1, others.shape[-1])
         near = self._index.kneighbors(self._projected(flat), self._near.shape[1])[1]
         beside = near[np.arange(len(flat)), self._random.integers(near.shape[1], size=len(flat))]

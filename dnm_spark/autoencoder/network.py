@@ -19,9 +19,10 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class Layer(NamedTuple):
-    """Dense, or with a `grid` a convolution: upsample, convolve, activate, take maxima.
+    """One trained layer: dense or, with a `grid`, a convolution.
 
-    Either kind takes and gives flat rows; an image's are in the order height, width, channel.
+    A convolution upsamples, convolves, activates and takes maxima. Either kind takes and gives flat
+    rows; an image's are in the order height, width, channel.
     """
 
     kernel: np.ndarray  # (inputs, outputs), or (height, width, inputs, outputs)
@@ -50,7 +51,7 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Inlet:
-    """From a table's scaled features to the first layer's inputs."""
+    """Turns a table's scaled features into the first layer's inputs: centred, and padded."""
 
     mean: np.ndarray
     spread: float
@@ -61,7 +62,7 @@ class Inlet:
         return self.placed((values - self.mean) / self.spread)
 
     def placed(self, values: np.ndarray) -> np.ndarray:
-        """Padding is NaN, like a missing value."""
+        """Put each feature at its input. Padding is NaN, like a missing value."""
         if self.width == len(self.places):
             return values
         inputs = np.full((len(values), self.width), np.nan, np.float32)
@@ -71,6 +72,8 @@ class Inlet:
 
 @dataclass(frozen=True)
 class Network:
+    """A trained autoencoder, which encodes and decodes rows with NumPy alone."""
+
     inlet: Inlet
     encoder: Sequence[Layer]  # ends with a dense layer
     decoder: Sequence[Layer]  # starts with one
@@ -80,7 +83,10 @@ class Network:
         return len(self.encoder[-1].bias)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        """Latent vectors. A missing value counts as its feature's mean; a row of them gives NaN."""
+        """Compute the latent vectors of rows.
+
+        A missing value counts as its feature's mean, and a row with no values gives NaN.
+        """
         inputs = self.inlet(values)
         missing = np.isnan(inputs)
         inputs[missing] = 0
@@ -89,6 +95,7 @@ class Network:
         return latent
 
     def decode(self, latent: np.ndarray) -> np.ndarray:
+        """Reconstruct scaled rows from their latent vectors."""
         inlet = self.inlet
         return _forward(self.decoder, latent).take(inlet.places, 1) * inlet.spread + inlet.mean
 
@@ -101,7 +108,10 @@ class Network:
 
     @property
     def decoding_cost(self) -> int:
-        """Multiplications per row; a convolution's count four times, being that much slower."""
+        """The multiplications that decoding a row takes.
+
+        Those of a convolution count four times, since they are that much slower.
+        """
         return sum(
             layer.kernel.size * (4 * math.prod([*layer.grid, *layer.upsample]) if layer.grid else 1)
             for layer in self.decoder
@@ -117,6 +127,8 @@ class Network:
 
 
 class Trained(NamedTuple):
+    """The outcome of training: the network, and how well it did."""
+
     network: Network
     losses: list[float]  # on the validation rows, per epoch
     unexplained: float  # the share of their variance that the network does not reconstruct

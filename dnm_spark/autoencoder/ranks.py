@@ -13,7 +13,7 @@ from dnm_spark.progress.quiet import output_to
 
 
 class EpochReport(NamedTuple):
-    """One that has just ended."""
+    """What rank 0 reports when an epoch has ended."""
 
     number: int
     limit: int
@@ -62,13 +62,10 @@ def joined(threads: int, gpus: Sequence[int] = ()) -> Iterator[Ranks]:
 
     TensorFlow sees only the GPUs in `gpus`, or every rank of a host would crowd onto the first.
     """
-    os.environ.update(
-        KERAS_BACKEND="tensorflow",
-        TF_NUM_INTRAOP_THREADS=str(threads),
-        TF_NUM_INTEROP_THREADS="1",
-    )
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.update(TF_NUM_INTRAOP_THREADS=str(threads), TF_NUM_INTEROP_THREADS="1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the map needs the card next
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the map needs the GPU next
     os.environ.setdefault("HOROVOD_CYCLE_TIME", "0.2")
     # Horovod's background thread otherwise keeps preempting the step that it is waiting for.
     with suppress(AttributeError, OSError):

@@ -14,7 +14,7 @@ MAX_VALIDATION_ROWS = 16_384
 
 
 def as_block(rows: Rows, mean_weight: float) -> np.ndarray:
-    """The rows that can teach anything, as float32: the values, then the weight."""
+    """Pack the rows that have values and weight into one float32 array, with the weight last."""
     weights = (rows.weights_or_ones() / mean_weight).astype(np.float32)
     useful = (weights > 0) & ~np.isnan(rows.values).all(axis=1)
     return np.column_stack([rows.values, weights]).compress(useful, axis=0)

@@ -18,7 +18,7 @@ MOMENTUM = 0.7
 
 
 class Steps:
-    """`share` is this rank's part in the average."""
+    """One rank's optimiser, with its compiled steps. `share` is its weight in the average."""
 
     def __init__(self, objective: Objective, ranks: Ranks, share: float) -> None:
         self._objective, self._ranks, self._share = objective, ranks, share
@@ -35,6 +35,7 @@ class Steps:
         return adam | {"weights": self.weights().numpy(), "velocity": self._velocity.numpy()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Go on from a `state`."""
         self.assign(state["weights"])
         self._velocity.assign(state["velocity"])
         for i, variable in enumerate(self.optimizer.variables):
@@ -42,7 +43,7 @@ class Steps:
 
     @tf.function(autograph=False)
     def round(self, batches: TrainingBatch) -> None:
-        """One step per batch, then the average."""
+        """Take one step per batch, then average the weights of all ranks."""
         self._steps(batches)
         horovod = self._ranks.horovod
         if self._ranks.size > 1:  # its operations cannot run inside XLA
@@ -50,7 +51,10 @@ class Steps:
 
     @tf.function(jit_compile=True, autograph=False)
     def _go_beyond(self, average: tf.Tensor) -> None:
-        """An average is steadier than one rank but gets no further; momentum trades that back."""
+        """Move past the ranks' average with momentum.
+
+        An average is steadier than one rank but gets no further; momentum trades that back.
+        """
         velocity = MOMENTUM * self._velocity + average - self._agreed
         self._velocity.assign(velocity)
         self.assign(average + MOMENTUM * velocity)
@@ -72,6 +76,7 @@ class Steps:
 
     @tf.function(jit_compile=True, autograph=False)
     def weights(self) -> tf.Tensor:
+        """All the network's weights as one vector."""
         return self._flat()
 
     def _flat(self) -> tf.Tensor:
@@ -79,6 +84,7 @@ class Steps:
 
     @tf.function(jit_compile=True, autograph=False)
     def assign(self, weights: tf.Tensor) -> None:
+        """Set the network's weights from one vector."""
         self._agreed.assign(weights)
         parts = tf.split(weights, [int(np.prod(variable.shape)) for variable in self._variables])
         for variable, part in zip(self._variables, parts, strict=True):

@@ -16,10 +16,13 @@ RELATIVE_GAIN, ABSOLUTE_GAIN = 0.005, 1e-4
 
 
 def epochs_for(length: tuple[int, int], steps_per_epoch: int) -> int:
+    """Convert a length given as (epochs, steps) to epochs, by the longer of the two."""
     return max(length[0], math.ceil(length[1] / steps_per_epoch))
 
 
 class Stopping:
+    """Early stopping and the learning rate's schedule, from each epoch's validation loss."""
+
     def __init__(self, settings: AutoencoderSettings, steps_per_epoch: int) -> None:
         self.limit = settings.max_epochs or epochs_for(LIMIT, steps_per_epoch)
         self.losses: list[float] = []
@@ -27,6 +30,7 @@ class Stopping:
         self._mark, self._stale, self._slowdowns = math.inf, 0, 0
 
     def record(self, loss: float) -> None:
+        """Take note of an epoch's validation loss."""
         self.losses.append(loss)
         if loss < self._mark * (1 - RELATIVE_GAIN) - ABSOLUTE_GAIN:
             self._mark, self._stale = loss, 0
@@ -37,6 +41,7 @@ class Stopping:
 
     @property
     def rate_factor(self) -> float:
+        """What to multiply the first learning rate by in the next epoch."""
         # A run that will reach its limit still ends slowly, in its last two fifths.
         by_clock = 5 * len(self.losses) // self.limit - 2
         return SLOWDOWN ** max(self._slowdowns * self._early, by_clock)

@@ -27,7 +27,10 @@ FINE_TUNING_MAPS, STEPS_PER_MAP = 8, 128
 
 
 class Training:
-    """A shard's rows are values, then a weight. `used` marks those values among the table's."""
+    """Trains the autoencoder on one rank's shard.
+
+    A shard's rows are values, then a weight. `used` marks those values among the table's.
+    """
 
     def __init__(self, shard: Shard, used: Sequence[bool], settings: Settings, ranks: Ranks):
         self._shard, self._settings, self._ranks = shard, settings, ranks
@@ -55,10 +58,7 @@ class Training:
                 feed.next_round()  # brings the shuffle and the noise to where they were
 
         def now() -> dict[str, np.ndarray]:
-            return self.steps.state() | {
-                "best": np.array(best),
-                "losses": np.array(stopping.losses),
-            }
+            return dict(self.steps.state(), best=np.array(best), losses=np.array(stopping.losses))
 
         while not stopping.finished:
             self.take(feed.rounds, stopping.rate_factor)
@@ -83,6 +83,7 @@ class Training:
         return Steps(self._objective, self._ranks, share=self._shard.n_rows / self.feed.n_rows)
 
     def take(self, rounds: int, rate_factor: float) -> None:
+        """Train for some rounds, at this multiple of the first learning rate."""
         self.steps.optimizer.learning_rate = self._settings.learning_rate * rate_factor
         for _ in range(rounds):
             self.steps.round(self.feed.next_round())
@@ -112,10 +113,12 @@ class Training:
             self.take(math.ceil(STEPS_PER_MAP / self.feed.steps), SLOWDOWN)
 
     def network(self) -> Network:
+        """The network as it is now, in plain arrays."""
         model = self._model
         return Network(self.feed.inlet, as_arrays(model.encoder), as_arrays(model.decoder))
 
     def without_constants(self, network: Network) -> Network:
+        """Drop the latent columns that have the same value for every row."""
         # A few rows usually show that every column varies. Only all of them can show the reverse.
         for blocks in [self.feed.sample[:256]], self._shard.blocks():
             low, high = self._range(network, blocks)

@@ -18,9 +18,12 @@ from dnm_spark.cli.flags import job_options, reading_options, setting_options, t
 from dnm_spark.errors import DnmError, DnmWarning, without_secrets
 from dnm_spark.settings import Settings, read_config
 
+_input = click.argument("table", metavar="INPUT")
+_parquet_out = click.option("--out", required=True, metavar="DIR", help="Parquet folder to write.")
+
 
 def _split(given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """The settings and the job's options among a command's flags."""
+    """Divide a command's flags into the settings and the job's `Options`."""
     config = given.pop("config", None)
     flags = {name: given.pop(name, None) for name in Settings.model_fields}
     settings = read_config(config) if config else {}
@@ -55,7 +58,7 @@ def demo(out: str | Path | None, **given: Any) -> None:
 
 
 @dnm.command()
-@click.argument("table", metavar="INPUT")
+@_input
 @click.option("--out", required=True, metavar="RUN", help="The run folder to write.")
 @setting_options
 @click.option(
@@ -86,8 +89,8 @@ def stage(name: str, table: str | None, out: str, **given: Any) -> None:
 
 @dnm.command()
 @click.argument("run")
-@click.argument("table", metavar="INPUT")
-@click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
+@_input
+@_parquet_out
 @reading_options
 @job_options
 def assign(run: str, table: str, out: str, **given: Any) -> None:
@@ -102,7 +105,7 @@ def assign(run: str, table: str, out: str, **given: Any) -> None:
 
 
 @dnm.command()
-@click.argument("table", metavar="INPUT")
+@_input
 @click.option("--out", required=True, metavar="DIR", help="For trials.csv and the pictures.")
 @click.option("--seeds", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")
 @click.option("--split", metavar="COL", help="Column of train and test. Default: a random split.")
@@ -161,8 +164,8 @@ def lookup(run: str, reference: str, column: str, out: str, **given: Any) -> Non
 
 @dnm.command()
 @click.argument("run")
-@click.argument("table", metavar="INPUT")
-@click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
+@_input
+@_parquet_out
 @click.option("--columns", default="", metavar="a,b,mag_*", help="Default: only count the rows.")
 @click.option(
     "--by", type=click.Choice(["neuron", "cluster"]), default="neuron", help="Default: neuron."
@@ -181,8 +184,8 @@ def statistics(run: str, table: str, out: str, **given: Any) -> None:
 
 
 @dnm.command()
-@click.argument("table", metavar="INPUT")
-@click.option("--out", required=True, metavar="DIR", help="The Parquet folder to write.")
+@_input
+@_parquet_out
 @click.option("--text", default="", metavar="a,b", help="Columns of a text file that stay text.")
 @reading_options
 @job_options
@@ -237,11 +240,8 @@ def _show(metrics: Mapping[str, Any], out: str | Path) -> None:
     click.echo()
     for name, words in summary(metrics).items():
         click.echo(f"{name:19} {words}")
-    click.echo(
-        "\nOpen {0}/report.html to see the map. The rows are in {0}/assignments.".format(
-            str(out).rstrip("/")
-        )
-    )
+    top = str(out).rstrip("/")
+    click.echo(f"\nOpen {top}/report.html to see the map. The rows are in {top}/assignments.")
 
 
 def _show_warning(usual: Callable, message: Any, category: type, *place: Any) -> None:
@@ -252,6 +252,7 @@ def _show_warning(usual: Callable, message: Any, category: type, *place: Any) ->
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line. A user's mistake ends it with one line and exit status 1."""
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs a trace before it raises
     warnings.showwarning = partial(_show_warning, warnings.showwarning)
     # Schedulers stop a job with SIGTERM; leaving by an exception stops Spark and frees the output.

@@ -24,6 +24,7 @@ def flag(name: str, field: FieldInfo) -> str:
 
 
 def meaning(field: FieldInfo) -> str:
+    """A setting's help text, with its default."""
     if field.default is True:
         return f"{field.description} On by default."
     if (not field.default and field.default != 0) or field.default is False:
@@ -41,16 +42,19 @@ def _flags(group: type[ReadSettings], command: Command) -> Command:
 
 
 def reading_options(command: Command) -> Command:
+    """Add the flags for how INPUT is read."""
     return _flags(ReadSettings, command)
 
 
 def setting_options(command: Command) -> Command:
+    """Add a flag for every setting, and --config."""
     command = _flags(Settings, command)
     words = "Settings as TOML; the keys are these flags' names, and flags win."
     return click.option("--config", type=_PATH, metavar="FILE.toml", help=words)(command)
 
 
 def job_options(command: Command) -> Command:
+    """Add the flags that every job on Spark has."""
     for option in (
         click.option("--quiet", is_flag=True, help="Show no progress."),
         click.option(
@@ -66,6 +70,7 @@ def job_options(command: Command) -> Command:
 
 
 def training_options(command: Command) -> Command:
+    """Add the `job_options`, --mlflow and --device."""
     words = "Where the map's search runs. auto is the CPU; cuda is the GPU that Spark gives a task."
     devices = click.Choice(["auto", "cpu", "cuda"])
     command = click.option("--device", type=devices, default="auto", help=words)(command)

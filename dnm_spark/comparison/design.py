@@ -27,6 +27,20 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
+    """How a comparison repeats its trials and splits its rows.
+
+    Parameters
+    ----------
+    seeds : int
+        The number of trials of each autoencoder.
+    split : str, optional
+        A column of "train" and "test". By default the rows are split at random.
+    test_rows : int, optional
+        By default a fifth of the rows, or all that `split` marks.
+    paper : bool
+        Follow Zheng and Hamel's protocol: the best of 40 maps of the test rows.
+    """
+
     seeds: int = 5
     split: str | None = None  # a column of "train" and "test"
     test_rows: int | None = None
@@ -53,6 +67,7 @@ class Design:
 
     @property
     def algorithms(self) -> tuple[str, ...]:
+        """The ways of training a map that are compared."""
         return ("online", "batch") if self.paper else ("batch",)
 
     def candidates(self, settings: Settings, algorithm: str) -> Iterator[dict[str, Any]]:

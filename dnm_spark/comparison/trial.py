@@ -24,6 +24,8 @@ from dnm_spark.som.rows import Rows
 
 
 class Outcome(NamedTuple):
+    """One scored map of a trial, with what its picture needs."""
+
     measures: dict[str, Any]
     lattice: Lattice
     umatrix: np.ndarray
@@ -40,7 +42,7 @@ class _Fitted(NamedTuple):
 def run_trial(
     sample: Sample, design: Design, maps: Sequence[Settings], threads: int
 ) -> Iterator[Outcome]:
-    """`maps` differ only in their shape."""
+    """Train one autoencoder, then train and score each of `maps`, which differ only in shape."""
     first, rows, start = maps[0], sample.rows, time.perf_counter()
     train, test = design.divide(sample, first.seed)
     if first.autoencoder != "none":
@@ -96,7 +98,10 @@ def _fit(som: SOM, rows: Rows, random: np.random.Generator) -> _Fitted:
 
 
 def _accuracy(som: SOM, classes: np.ndarray, bmus: np.ndarray, truth: np.ndarray) -> float:
-    """Rows that the map has not seen take the class of their neuron, or of the nearest with one."""
+    """Score the map as a classifier of rows that it has not seen.
+
+    A row takes the class of its neuron, or of the nearest neuron that has one.
+    """
     scored = (bmus >= 0) & (truth >= 0)
     neurons, hit = som.codebook_.reshape(len(classes), -1), np.flatnonzero(classes >= 0)
     classes, empty = classes.copy(), np.setdiff1d(bmus[scored], hit)

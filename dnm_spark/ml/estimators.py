@@ -57,13 +57,13 @@ class DeepNeuralMap(AutoencoderParams, MapParams, _Estimator):
 
 
 class Autoencoder(LatentOutput, AutoencoderParams, _Estimator):
-    """The autoencoder alone."""
+    """An autoencoder without a map. Its model adds each row's latent vector."""
 
     _model_class = models.AutoencoderModel
 
 
 class SelfOrganizingMap(MapParams, _Estimator):
-    """The map alone. Like KMeans, it takes the vectors of `featuresCol` as they are."""
+    """A map without an autoencoder. Like KMeans, it does not scale the vectors of `featuresCol`."""
 
     _model_class = models.SelfOrganizingMapModel
 

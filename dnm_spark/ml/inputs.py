@@ -9,7 +9,7 @@ from dnm_spark.tables.columns import Finder, some_of
 
 
 def stand_ins(params: TableParams, model: Model, columns: Sequence[str]) -> dict[str, str]:
-    """For each column of the fit that the params now call otherwise, the one among `columns`."""
+    """Map each column of the fit to the one among `columns` that the params name in its place."""
     choice, derivation = model.preparation.choice, model.preparation.derivation
     bands, plain = choice.features[: derivation.n_bands], choice.features[derivation.n_bands :]
     trained = {
@@ -48,9 +48,8 @@ def _paired(
     else:
         known = Finder(trained)
         # The fit's own list can also hold columns that it left out, such as constant ones.
-        is_listed = len(was) == len(now) and {*trained} == {
-            *map(known.find, filter(known.has, was))
-        }
+        listed = {known.find(name) for name in was if known.has(name)}
+        is_listed = len(was) == len(now) and listed == {*trained}
         old = was if is_listed else trained
         if len(old) == len(now):
             pairs = zip(old, now, strict=True)

@@ -51,7 +51,7 @@ class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
 
     @classmethod
     def read(cls) -> MLReader:
-        """It also loads a run folder."""
+        """A reader for a saved model. It also loads a run folder."""
         return StageReader(cls)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -82,7 +82,7 @@ class _WithMap(MapParams, Fitted, InMemory):
 
     @property
     def codebook(self) -> np.ndarray:
-        """(rows, cols, features), in the units of the latent vectors or the scaled features."""
+        """The neurons, (rows, cols, features), in the units of the vectors that were mapped."""
         assert self.model.codebook is not None
         return self.model.codebook
 

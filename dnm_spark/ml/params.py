@@ -19,14 +19,16 @@ from dnm_spark.settings import (
 _NAMES = {name: f"{to_camel(name)}Col" for name in ("id", "label", "weight")}
 _NAMES |= {n: f"{to_camel(n)}Cols" for n in ("features", "exclude", "errors", "colours", "one_hot")}
 _NAMES |= {"map": "mapShape"}
+_TABLE_SETTINGS = [n for n in TableSettings.model_fields if n not in ReadSettings.model_fields]
 
 
 def param_name(setting: str) -> str:
+    """The name of a setting's Param."""
     return _NAMES.get(setting) or to_camel(setting)
 
 
 def _plain(value: Any) -> Any:
-    """As it will be after saving and loading."""
+    """Convert a value to plain lists and numbers, as saving and loading would."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return list(map(_plain, value)) if isinstance(value, tuple | list) else value
 
@@ -52,6 +54,7 @@ class _Declared(Params):
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Any:
+        """Set Params by keyword, and return this stage."""
         if unknown := [name for name in params if not hasattr(type(self), name)]:
             raise DnmError(
                 f"{type(self).__name__} has no param '{unknown[0]}'; see explainParams()."
@@ -59,6 +62,7 @@ class _Declared(Params):
         return self._set(**params)
 
     def given_settings(self) -> dict[str, Any]:
+        """The Params that have been set, under the names of their settings."""
         names = {name: param_name(name) for name in Settings.model_fields}
         own = {name: param for name, param in names.items() if hasattr(type(self), param)}
         return {name: self.getOrDefault(param) for name, param in own.items() if self.isSet(param)}
@@ -70,31 +74,30 @@ def _of_settings(names: Iterable[str]) -> dict[str, tuple[Any, str]]:
 
 
 class TableParams(_Declared):
-    _declared = (
-        _of_settings(
-            [name for name in TableSettings.model_fields if name not in ReadSettings.model_fields]
-        )
-        | _of_settings(["seed"])
-        | {
-            "featuresCol": (
-                "features",
-                "A vector or array column, used if featuresCols is not set.",
-            ),
-            "outputCol": (None, "A column for the latent vectors."),
-            "mlflow": (False, "Log the settings, measures, learning curve and model to MLflow."),
-        }
-    )
+    """The Params that choose and prepare the columns, which every stage has."""
+
+    _declared = _of_settings([*_TABLE_SETTINGS, "seed"]) | {
+        "featuresCol": ("features", "A vector or array column, used if featuresCols is not set."),
+        "outputCol": (None, "A column for the latent vectors."),
+        "mlflow": (False, "Log the settings, measures, learning curve and model to MLflow."),
+    }
 
 
 class AutoencoderParams(_Declared):
+    """The Params of the autoencoder."""
+
     _declared = _of_settings(AutoencoderSettings.model_fields)
 
 
 class LatentOutput(_Declared):
+    """Makes `outputCol` default to `latent`."""
+
     _declared = {"outputCol": ("latent", "The column of latent vectors.")}  # noqa: RUF012
 
 
 class MapParams(_Declared):
+    """The Params of the map and its clusters."""
+
     _declared = _of_settings([*MapSettings.model_fields, "clusters"]) | {
         "device": ("auto", "Where the map's search runs in training: auto, cpu or cuda."),
         "outputPrefix": ("", "Put before neuron, map_row and the other columns of a row's place."),

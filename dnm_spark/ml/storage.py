@@ -21,6 +21,8 @@ _CHUNK_BYTES = 16 << 20  # Spark Connect refuses a row of over 128 MB
 
 
 class StageWriter(DefaultParamsWriter):
+    """Saves a stage's Params and, if it is fitted, its `model`."""
+
     def __init__(self, stage: Any, model: Model | None) -> None:
         super().__init__(stage)
         self._model = model
@@ -47,6 +49,8 @@ class StageWriter(DefaultParamsWriter):
 
 
 class StageReader(MLReader):
+    """Loads a fitted stage, from where it was saved or from a run folder."""
+
     def __init__(self, stage_class: type) -> None:
         super().__init__()
         self._class = stage_class
@@ -66,7 +70,7 @@ class StageReader(MLReader):
 
     @property
     def _context(self) -> Any:
-        """Spark 3.5 reads metadata through a SparkContext."""
+        """What Spark reads metadata through: the session, or before Spark 4 its SparkContext."""
         spark = self.sparkSession
         return spark.sparkContext if spark.version < "4" else spark
 
@@ -90,9 +94,7 @@ def _upload(spark: SparkSession, file: Path, target: str) -> None:
 def _download(spark: SparkSession, source: str, folder: Path) -> None:
     starts = f"explode(sequence(1, int(greatest(length, 1)), {_CHUNK_BYTES})) AS start"
     chunks = spark.read.load(source, "binaryFile").selectExpr("path", "content", starts)
-    rows = chunks.selectExpr(
-        "path", "start", f"substring(content, start, {_CHUNK_BYTES})"
-    ).collect()
-    for path, _, chunk in sorted(map(tuple, rows)):
+    rows = chunks.selectExpr("path", "start", f"substring(content, start, {_CHUNK_BYTES})")
+    for path, _, chunk in sorted(map(tuple, rows.collect())):
         with (folder / path.rpartition("/")[2]).open("ab") as file:
             file.write(chunk)

@@ -18,7 +18,11 @@ _SHARE_OF_TIME = 0.05
 
 
 class Checkpoints:
-    """`identity` is all that the results depend on; None where that cannot be told."""
+    """The finished stages and the last epoch of an unfinished run.
+
+    `identity` is all that the results depend on, or None where that cannot be known. Checkpoints
+    and `results` that were left under another identity are removed.
+    """
 
     def __init__(self, folder: Path, results: Path, identity: Sequence[Any] | None) -> None:
         digest = hashlib.sha256(repr([version("dnm-spark"), identity]).encode()).hexdigest()
@@ -38,10 +42,12 @@ class Checkpoints:
         return len(done), Model.load(self._folder / done[-1]) if done else None
 
     def finish(self, stage: str, model: Model) -> None:
+        """Save the model after a stage, in place of that stage's last epoch."""
         model.save(self._folder / stage)
         (self._folder / f"{stage}.npz").unlink(missing_ok=True)
 
     def epoch(self, stage: str) -> "EpochCheckpoint":
+        """The checkpoint for the epochs of a stage."""
         return EpochCheckpoint(self._folder / f"{stage}.npz")
 
 
@@ -55,9 +61,11 @@ class EpochCheckpoint:
         self.path, self._not_before = path, 0.0
 
     def load(self) -> Arrays | None:
+        """The saved state, if there is one."""
         return paths.load_arrays(self.path) if self.path and self.path.exists() else None
 
     def save(self, state: Callable[[], Arrays]) -> None:
+        """Save what `state` returns, unless saving has lately taken its share of the time."""
         if self.path and (start := time.monotonic()) >= self._not_before:
             paths.save_arrays(self.path, state())
             self._not_before = start + (time.monotonic() - start) / _SHARE_OF_TIME

@@ -42,9 +42,25 @@ def export(
     overwrite: bool = False,
     reading: Mapping[str, Any] | None = None,
 ) -> int:
-    """Write a run's rows, or those of `assign` or `lookup`, to the file `out`; return their number.
+    """Write results as one file, by themselves or joined to their table. No Spark is started.
 
-    With `table`, the file has that table's rows and columns too. No Spark is started.
+    Parameters
+    ----------
+    results : str or Path
+        A run, or the folder that `assign` or `lookup` wrote.
+    out : str or Path
+        A .parquet, .csv, .fits or .h5ad file.
+    table : str or Path, optional
+        The table that was mapped. The file then has its rows and columns too.
+    overwrite : bool
+        Replace `out` if it exists.
+    reading : dict, optional
+        Any of the settings `format`, `part`, `transpose` and `compensate`.
+
+    Returns
+    -------
+    int
+        The number of rows.
     """
     folder, target = paths.located(results), paths.located(out)
     kind = re.sub(r"^fit$", "fits", target.suffix.lower()[1:])
@@ -161,7 +177,10 @@ def _held(tables: Iterable[pa.Table]) -> list[pa.Table]:
 def _into_anndata(
     rows: pa.Table, model: Model | None, folder: Path, files: Files, target: Path
 ) -> int:
-    """Only `obs` and `obsm` of the copy are touched, so the matrix is never loaded whole."""
+    """Write a copy of an .h5ad file with the results in it, and return the number of rows.
+
+    Only `obs` and `obsm` are touched, so the matrix is never loaded whole.
+    """
     from dnm_spark.formats import h5ad
 
     source, by_position = files.paths[0], _by_position(model)
@@ -178,23 +197,21 @@ def _into_anndata(
                 latent = _whole(_every(ParquetFiles.written(folder / "latent")))
                 latent = in_order_of(about, latent, by_position, lambda _: None)  # checked above
                 vectors = latent["latent"].combine_chunks()
-                obsm["X_dnm_latent"] = as_matrix(
-                    vectors, "latent", width_of("latent", [vectors]) or 1
-                )
+                width = width_of("latent", [vectors]) or 1
+                obsm["X_dnm_latent"] = as_matrix(vectors, "latent", width)
         with copy.open("rb") as old, paths.creating(target) as new:
             shutil.copyfileobj(old, new)
     return len(own)
 
 
 def _for_obs(name: str, values: pd.Series) -> Any:
-    """Scanpy groups and colours by categories of text."""
+    """Convert a column for `obs`. Scanpy groups and colours only by categories of text."""
     whole = values.astype("Int32") if name in ("neuron", "map_row", "map_col", "cluster") else None
     if whole is not None and name == "cluster":
         return whole.astype("category").cat.rename_categories(str).array
     if whole is not None:
         return whole.array if whole.hasnans else whole.to_numpy(np.int32)
     if values.dtype == object:
-        return pd.Categorical(
-            values.map(str, "ignore"), pd.Index(sorted(values.dropna().map(str).unique()), object)
-        )
+        categories = pd.Index(sorted(values.dropna().map(str).unique()), object)
+        return pd.Categorical(values.map(str, "ignore"), categories)
     return values.to_numpy()

@@ -14,6 +14,7 @@ from dnm_spark.model.trained import Model
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import Matches, Search
 from dnm_spark.tables.arrays import as_lists, from_pandas, width_of
+from dnm_spark.tables.columns import ColumnChoice
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
 
@@ -47,13 +48,10 @@ class Placer:
         The batches hold a table's columns for the `extractor` or, with none, those of `latent/`.
         """
         model, names = self._model, [*carried, *schema_of(self._outputs).names]
-        size = max(_DENSE_VALUES // (extractor.width if extractor else model.n_latent), 256)
+        width = extractor.width if extractor else model.n_latent
+        size = max(_DENSE_VALUES // width, 256)
         for batch in (x[at : at + size] for x in batches for at in range(0, len(x), size)):
-            encoded = (
-                model.encode(batch, extractor)
-                if extractor
-                else stored_encoding(batch, model.n_latent)
-            )
+            encoded = model.encode(batch, extractor) if extractor else stored_encoding(batch, width)
             (values, _, errors), found = encoded.rows, _NOT_SEARCHED
             if self._n_nearest:
                 found = self._search.nearest(values, errors, count=self._n_nearest)
@@ -62,14 +60,22 @@ class Placer:
 
 
 class InMemory:
-    """For classes that hold a finished `model`."""
+    """A mixin that places rows without Spark, for classes that hold a finished `model`."""
 
     model: Model
 
     def assign(self, data: pd.DataFrame | pa.Table | np.ndarray) -> pd.DataFrame:
-        """Each row's place, as in `assignments/`, without Spark.
+        """Place rows on the map, without Spark.
 
-        A frame's columns are matched by name; an array's are `inputs`, in their order.
+        Parameters
+        ----------
+        data : pandas.DataFrame, pyarrow.Table or array of shape (rows, len(inputs))
+            A table's columns are matched by name; an array's are `inputs`, in their order.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Each row's `neuron`, `cluster` and the other columns of `assignments/`.
         """
         model, preparation = self.model, self.model.preparation
         if isinstance(data, pd.DataFrame | pa.Table):
@@ -77,9 +83,9 @@ class InMemory:
         else:
             table = _named(np.asarray(data), model)
         layout = Layout(table.schema)
-        extractor = Extractor.of(
-            preparation.match(layout.numeric), layout, lambda n: width_of(n, table[n].chunks)
-        )
+        choice = preparation.match(layout.numeric)
+        _check_unrepeated(table, choice)
+        extractor = Extractor.of(choice, layout, lambda name: width_of(name, table[name].chunks))
         preparation.check_widths(extractor)
         placed = self._placer(table.select(extractor.columns).to_batches(), extractor)
         frame = as_pandas(pa.Table.from_batches(placed, PLACE))
@@ -87,7 +93,7 @@ class InMemory:
 
     @property
     def inputs(self) -> list[str]:
-        """The values that `assign` takes from an array."""
+        """The names of the columns that `assign` expects of an array, in order."""
         preparation = self.model.preparation
         return [*preparation.cleaning.read, *preparation.choice.errors]
 
@@ -97,12 +103,18 @@ class InMemory:
 
 
 def as_pandas(placed: pa.Table | pa.RecordBatch) -> pd.DataFrame:
-    """A neuron stays a whole number where another is missing."""
+    """Convert placed rows to pandas, with whole numbers that stay whole beside nulls."""
     return placed.to_pandas(types_mapper={pa.int32(): pd.Int32Dtype()}.get)
 
 
+def _check_unrepeated(table: pa.Table, choice: ColumnChoice) -> None:
+    for name in (*choice.numeric, *choice.counted, *choice.categories):
+        if len(table.schema.get_all_field_indices(name)) > 1:
+            raise DnmError(f"The table repeats the column '{name}'; drop or rename all but one.")
+
+
 def _needed(data: Any, model: Model) -> Any:
-    """Other columns may hold objects that Arrow cannot."""
+    """Select the model's columns of a frame, since others may hold objects that Arrow cannot."""
     if isinstance(data, pa.Table):
         return data
     named = data.rename(columns=str, copy=False)

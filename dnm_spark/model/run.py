@@ -23,7 +23,20 @@ _NEURONS_PER_PROFILE = 256
 
 
 class Run(InMemory):
-    """`model`, `metrics` and `neurons`, and the neurons in the table's own units."""
+    """A finished run, opened without Spark: its model, measures and neurons.
+
+    Parameters
+    ----------
+    folder : str or Path
+        A run folder, or a saved Spark ML model, which has only `model/`.
+
+    Attributes
+    ----------
+    model : Model
+    lattice : Lattice
+    features : list of str
+        The names of the features that were mapped.
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = located(folder)
@@ -46,6 +59,7 @@ class Run(InMemory):
 
     @cached_property
     def neurons(self) -> pd.DataFrame:
+        """`neurons.parquet`: a row per neuron, with its place, cluster, hits and labels."""
         with (self.folder / "neurons.parquet").open("rb") as file:
             table = pq.read_table(file)
         ids = {name: pd.arrays.ArrowExtensionArray(table[name]) for name in ("first_id", "last_id")}
@@ -56,9 +70,8 @@ class Run(InMemory):
         """The labels that lead or come second on some neuron; the commonest twenty come first."""
         rows = self.neurons.groupby("label").label_hits.sum().sort_values(ascending=False)
         first = sorted(rows.index[:20], key=lambda name: (len(name) * name.isdigit(), name))
-        return list(
-            dict.fromkeys([*first, *rows.index, *self.neurons.second_label.dropna().unique()])
-        )
+        seconds = self.neurons.second_label.dropna().unique()
+        return list(dict.fromkeys([*first, *rows.index, *seconds]))
 
     @cached_property
     def clusters(self) -> pd.DataFrame:
@@ -66,32 +79,47 @@ class Run(InMemory):
         hit = self.neurons.loc[self.neurons.hits > 0, ["cluster", "hits", "map_row", "map_col"]]
         groups, place = hit.groupby("cluster"), ["map_row", "map_col"]
         off_centre = ((hit[place] - groups[place].transform("median")) ** 2).sum(axis=1)
-        table = pd.DataFrame(
-            {"rows": groups.hits.sum(), "middle": off_centre.groupby(hit.cluster).idxmin()}
-        )
+        middle = off_centre.groupby(hit.cluster).idxmin()
+        table = pd.DataFrame({"rows": groups.hits.sum(), "middle": middle})
         names = ["cluster", "label", "with_label", "labelled"]
-        labels = pd.DataFrame(self.metrics.get("cluster_labels", []), columns=names).set_index(
-            "cluster"
-        )
-        return table.assign(
-            label=labels.label.astype(object),
-            label_share=(labels.with_label / labels.labelled).astype(object),
-        )
+        labels = pd.DataFrame(self.metrics.get("cluster_labels", []), columns=names)
+        labels = labels.set_index("cluster")
+        share = labels.with_label / labels.labelled
+        return table.assign(label=labels.label.astype(object), label_share=share.astype(object))
 
     def _repr_html_(self) -> str:
-        """A notebook shows the report."""
+        """The report, as a notebook shows it."""
         page = html.escape((self.folder / "report.html").read_text(encoding="utf-8"))
         frame = 'sandbox="allow-scripts allow-downloads" width="100%" height="860" frameborder="0"'
         return f'<iframe {frame} srcdoc="{page}"></iframe>'
 
     def prototypes(self, neurons: np.ndarray) -> np.ndarray:
-        """What the given neurons stand for: (neurons, features) in the table's units."""
+        """Decode neurons into the rows that they stand for.
+
+        Parameters
+        ----------
+        neurons : array of int
+
+        Returns
+        -------
+        array of shape (neurons, features)
+            In the table's own units.
+        """
         return self.model.preparation.restore(self._scaled(neurons))
 
     def planes(self, features: Sequence[str]) -> np.ndarray:
-        """Every neuron's value of each feature, (features, neurons), in the table's units.
+        """Decode the component planes of some features: every neuron's value of each.
 
         Where decoding them all would be slow, a square of neurons shares the value of its first.
+
+        Parameters
+        ----------
+        features : list of str
+
+        Returns
+        -------
+        array of shape (features, neurons)
+            In the table's own units.
         """
         columns = [self.features.index(find(name, self.features)) for name in features]
         cost = self.model.network.decoding_cost if self.model.network else len(self.features)
@@ -105,11 +133,8 @@ class Run(InMemory):
     @cached_property
     def profiles(self) -> pd.DataFrame:
         """Per cluster with rows, and feature: its prototypes' `mean`, and that as a `z` score."""
-        hit, random = (
-            self.neurons.loc[self.neurons.hits > 0, ["cluster", "hits"]],
-            np.random.default_rng(0),
-        )
-        groups = hit.groupby("cluster").hits
+        hit = self.neurons.loc[self.neurons.hits > 0, ["cluster", "hits"]]
+        groups, random = hit.groupby("cluster").hits, np.random.default_rng(0)
         drawn = [random.choice(g.index, _NEURONS_PER_PROFILE, p=g / g.sum()) for _, g in groups]
         moments = np.array([(x.mean(axis=0), x.var(axis=0)) for x in map(self.prototypes, drawn)])
         means, within, sizes = moments[:, 0], moments[:, 1], groups.sum()

@@ -14,6 +14,7 @@ _LONGEST_PARAMETER = 6000  # MLflow's limit
 
 
 def check() -> None:
+    """Refuse to start a fit that is to be logged if MLflow is not installed."""
     if not importlib.util.find_spec("mlflow"):
         raise DnmError("Logging to MLflow needs `pip install mlflow`.")
 

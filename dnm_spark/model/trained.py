@@ -27,6 +27,8 @@ NAMES_ROWS = "top_outliers"
 
 
 class Encoded(NamedTuple):
+    """A batch of rows after preparation and any autoencoder."""
+
     rows: Rows  # the vectors that the map sees
     unexplained: np.ndarray | None  # each one's reconstruction error
     extras: np.ndarray  # (rows, values that ride along)
@@ -35,7 +37,10 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """What the stages so far have learned."""
+    """A trained model: the preparation, the autoencoder, the map and its clusters.
+
+    A part is None until its stage has run.
+    """
 
     settings: Settings
     preparation: Preparation
@@ -53,11 +58,12 @@ class Model:
 
     @property
     def n_latent(self) -> int:
+        """The length of the vectors that the map sees."""
         return self.network.n_latent if self.network else self.preparation.n_features
 
     @property
     def nbytes(self) -> int:
-        """Roughly."""
+        """Roughly how much memory the model takes."""
         layers = [*self.network.encoder, *self.network.decoder] if self.network else []
         of_map = 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
         return of_map + sum(layer.kernel.nbytes for layer in layers)
@@ -68,13 +74,16 @@ class Model:
         return {n: x for n, x in self.settings.reading.items() if same and x and n != "format"}
 
     def with_record(self, stage: str, facts: dict[str, Any]) -> "Model":
+        """A copy with a stage's measures added."""
         return replace(self, records=self.records | {stage: {"seconds": {}} | facts})
 
     def without_map(self) -> "Model":
+        """A copy that only prepares and encodes rows."""
         return replace(self, codebook=None, clusters=None, outlier_model=None)
 
     @property
     def metrics(self) -> dict[str, Any]:
+        """The records of all stages in one dictionary, as `metrics.json` has them."""
         metrics: dict[str, Any] = {"workers": 0}
         seconds: dict[str, float] = {}
         for record in self.records.values():
@@ -94,6 +103,7 @@ class Model:
         return Encoded(rows._replace(values=latent), unexplained, extras, known)
 
     def save(self, folder: Path) -> None:
+        """Write `model.json` and the arrays into `folder`."""
         description = {
             "format": FORMAT,
             "settings": self.settings.model_dump(mode="json"),
@@ -106,16 +116,14 @@ class Model:
             "map": self.codebook is not None,
         }
         if self.codebook is not None:
-            finished = (
-                {"clusters": self.clusters, **vars(self.outlier_model)}
-                if self.outlier_model
-                else {}
-            )
+            outliers = self.outlier_model
+            finished = {"clusters": self.clusters, **vars(outliers)} if outliers else {}
             paths.save_arrays(folder / "map.npz", {"codebook": self.codebook, **finished})
         paths.write(folder / "model.json", json.dumps(description, indent=1))
 
     @staticmethod
     def load(folder: Path) -> "Model":
+        """Read what `save` wrote. A damaged or newer model raises a `DnmError`."""
         if not (folder / "model.json").is_file():
             raise DnmError(f"{folder.parent} is not a run: it has no model/model.json.")
         try:
@@ -141,7 +149,7 @@ class Model:
             raise DnmError(f"The model in {folder} is damaged: {error!r}.") from None
 
     def _check(self) -> None:
-        """Files of different runs, or edited by hand, must not reach the unchecked kernels."""
+        """Refuse parts that do not fit together, since the compiled search does not check sizes."""
         prepared = self.preparation
         lists = prepared.used, prepared.centre, prepared.spread, prepared.extremes.low
         fits = [len(part) == len(prepared.features) for part in lists]

@@ -21,10 +21,28 @@ def assign(
     options: Options = Options(),
     reading: Reading = None,
 ) -> dict[str, int]:
-    """Place the rows of `table` on a run's map, write them to `out`, and return their counts."""
+    """Place the rows of a table on a run's map.
+
+    Parameters
+    ----------
+    run : str or Path
+        A finished run folder.
+    table : str, Path or DataFrame
+        As for `fit`. Its columns are matched to the model's by name.
+    out : str or Path
+        The Parquet folder to write, with the columns of `assignments/`.
+    options : Options
+    reading : dict, optional
+        Any of the settings `format`, `part`, `transpose` and `compensate`.
+
+    Returns
+    -------
+    dict
+        The number of `rows`, and of `unplaced_rows` among them.
+    """
     model = Run(run).model
     with started([table], out, TABLE.parts, options) as job, job.reporter.stage("assign"):
-        source = job.source(table, reading or {}, model)
+        source = job.source(table, reading, model)
         selection = select_like(source.table(job.scratch()), model.preparation)
         placed = apply_model(selection, model, PLACEMENT, UNPLACED)
         written = write(placed.renamed(carried_names(selection.choice)), job.work.new, "flagged")

@@ -21,7 +21,25 @@ def compare(
     design: Design = Design(),
     options: Options = Options(),
 ) -> pd.DataFrame:
-    """Train and score each `autoencoder` on each `map` of `settings`; return a row per trial."""
+    """Train and score a map behind each of several autoencoders, and behind none.
+
+    Parameters
+    ----------
+    table : str, Path or DataFrame
+        As for `fit`.
+    out : str or Path
+        The folder for `trials.csv` and the pictures.
+    settings : dict
+        As for `fit`, but `label` is needed, and `autoencoder` and `map` may be lists.
+    design : Design
+        The number of seeds, and how the rows are split.
+    options : Options
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per trial, as in `trials.csv`.
+    """
     from dnm_spark.report.comparison import write_comparison
     from dnm_spark.spark.stages.compare import draw_sample, run_trials  # loads scikit-learn
 

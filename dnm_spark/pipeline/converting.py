@@ -18,9 +18,24 @@ def convert(
     text: str | Sequence[str] = (),
     options: Options = Options(),
 ) -> int:
-    """Write every column of `table` as a folder of Parquet, and return the number of rows.
+    """Write every column of a table as a folder of Parquet.
 
-    `text` names columns of a text file that are to stay text, whatever they look like.
+    Parameters
+    ----------
+    table : str, Path or DataFrame
+        As for `fit`.
+    out : str or Path
+        The folder to write.
+    reading : dict, optional
+        Any of the settings `format`, `part`, `transpose` and `compensate`.
+    text : str or list of str
+        Columns of a text file that are to stay text, whatever they look like.
+    options : Options
+
+    Returns
+    -------
+    int
+        The number of rows.
     """
     checked = Settings().changed(reading or {})
     request = Request(checked, text=tuple(listed(text)))

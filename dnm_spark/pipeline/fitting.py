@@ -30,10 +30,27 @@ def fit(
     options: Options = Options(),
     start_from: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Run every stage on `table`, write the run folder `out`, and return its metrics.
+    """Train a map of a table, and write it as a run folder.
 
-    With `start_from`, that run's scaling and autoencoder are kept, and its map is trained further
-    or grown. A run that was stopped goes on from its last finished epoch.
+    A run that was stopped goes on from its last finished epoch.
+
+    Parameters
+    ----------
+    table : str, Path or DataFrame
+        A file, a folder, a pattern, a URI, a catalog table's name, or a table in memory or Spark.
+    out : str or Path
+        The run folder to write.
+    settings : dict, optional
+        The flags of `dnm fit`, such as `{"map": "30x20", "max_epochs": 20}`.
+    options : Options
+    start_from : str or Path, optional
+        An earlier run. Its scaling and autoencoder are kept, and its map is trained further or
+        grown.
+
+    Returns
+    -------
+    dict
+        The contents of the run's `metrics.json`.
     """
     start = Run(start_from).model if start_from else None
     chosen = _changed(start, settings or {}, "map") if start else Settings().changed(settings or {})
@@ -48,7 +65,25 @@ def run_stage(
     settings: Mapping[str, Any] | None = None,
     options: Options = Options(),
 ) -> dict[str, Any]:
-    """Run one of `STAGES` on the run folder `out`. It replaces the results of later stages too."""
+    """Run one stage of `fit` on a run folder. It replaces the results of later stages too.
+
+    Parameters
+    ----------
+    stage : {"prepare", "autoencoder", "encode", "map", "results"}
+        "map" goes on to the results.
+    table : str, Path, DataFrame or None
+        As for `fit`. The last two stages need none.
+    out : str or Path
+        The run folder, which holds the earlier stages.
+    settings : dict, optional
+        Changes to the run's settings. Those of finished stages cannot be changed.
+    options : Options
+
+    Returns
+    -------
+    dict
+        The metrics of the stages so far.
+    """
     if table is None and stage not in _WITHOUT_TABLE:
         raise DnmError(f"The {stage} stage needs the input table.")
     source = None if stage in _WITHOUT_TABLE else table
@@ -72,7 +107,18 @@ def run_stage(
 
 
 def report(run: str | Path) -> Path:
-    """Draw a run's figures and page again, and return the page's path."""
+    """Draw a run's figures and page again.
+
+    Parameters
+    ----------
+    run : str or Path
+        A finished run folder.
+
+    Returns
+    -------
+    Path
+        Its `report.html`.
+    """
     found = Run(run)
     with staged(found.folder, REPORT_PARTS, overwrite=True) as work:
         write_report(found, work.new)

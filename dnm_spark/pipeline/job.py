@@ -1,4 +1,4 @@
-"""What every job is told, what it checks before Spark, and how it starts."""
+"""What every job has in common: its options, the checks before Spark, and how it starts."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,23 @@ Reading = Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class Options:
-    """How a job runs; nothing here changes its result."""
+    """How a job runs. Nothing here changes its result.
+
+    Parameters
+    ----------
+    overwrite : bool
+        Replace earlier results, once the new ones are whole.
+    master : str, optional
+        The Spark master. By default the active session's, or a local Spark on all cores.
+    remote : str, optional
+        The URL of a Spark Connect server.
+    quiet : bool
+        Show no progress.
+    mlflow : bool
+        Log a fit's settings, measures, learning curve and model to MLflow.
+    device : {"auto", "cpu", "cuda"}
+        Where the map's search runs in training.
+    """
 
     overwrite: bool = False
     master: str | None = None
@@ -40,7 +56,10 @@ class Options:
 
 
 class Job:
-    """What it writes to `work.new` replaces the earlier results, if it succeeds."""
+    """A running job's session, folders and progress.
+
+    What it writes to `work.new` replaces the earlier results, if it succeeds.
+    """
 
     def __init__(self, spark: SparkSession, work: Work, options: Options) -> None:
         self.spark, self.work, self.options = spark, work, options
@@ -51,19 +70,17 @@ class Job:
         """A folder that nothing else uses."""
         return next(self._folders)
 
-    def source(
-        self, table: Input, reading: Mapping[str, Any], like: Model | None = None
-    ) -> InputSource:
-        """A table in the format that the model `like` was trained on is also read as that was."""
-        source = find_source(self.spark, table, reading, self.scratch())
+    def source(self, table: Input, reading: Reading, like: Model | None = None) -> InputSource:
+        """Find an input. In the format that `like` was trained on, it is read as that table was."""
+        given = dict(reading or {})
+        source = find_source(self.spark, table, given, self.scratch())
         same = like.reading(source.format) if like else {}
-        if same.keys() - reading.keys():
-            return find_source(self.spark, table, same | dict(reading), self.scratch())
+        if same.keys() - given.keys():
+            return find_source(self.spark, table, same | given, self.scratch())
         return source
 
-    def table(
-        self, table: Input, reading: Mapping[str, Any], like: Model | None = None
-    ) -> SparkTable:
+    def table(self, table: Input, reading: Reading, like: Model | None = None) -> SparkTable:
+        """Find an input as `source` does, and open it as a table."""
         return self.source(table, reading, like).table(self.scratch())
 
 
@@ -76,7 +93,11 @@ def started(
     slots: int = 1,
     resumable: bool = False,
 ) -> Iterator[Job]:
-    """`parts` are the patterns of the names in `out` that the job replaces."""
+    """Check the input `tables`, claim the folder `out`, start Spark, and yield the `Job`.
+
+    If the block succeeds, its results are published. `parts` are patterns for the names in `out`
+    that they replace.
+    """
     folder = paths.located(out)
     for table in tables:
         _check_table(table, folder)

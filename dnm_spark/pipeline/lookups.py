@@ -1,6 +1,5 @@
 """`dnm lookup`: giving rows a class or a value from a reference table."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from dnm_spark.analysis.coverage import Coverage, distribution, uncovered_region
 from dnm_spark.formats.parts import write_file
 from dnm_spark.model.row_order import note_order
 from dnm_spark.model.run import Run
-from dnm_spark.model.trained import Model
 from dnm_spark.pipeline.job import Job, Options, Reading, started
 from dnm_spark.spark.io.inputs import Input
 from dnm_spark.spark.io.table import ParquetTable, select_like
@@ -41,52 +39,69 @@ def lookup(
     reading: Reading = None,
     extrapolate: bool = False,
 ) -> dict[str, Any]:
-    """Give the run's rows, or those of `table`, a class or value from the reference's `column`.
+    """Give rows a class or a value, from the reference rows near them on a run's map.
 
-    Rows that the reference does not cover get one only with `extrapolate`. The reference's weights
-    and the column's distribution describe the rows that meet `where`.
+    Parameters
+    ----------
+    run : str or Path
+        A finished run folder.
+    reference : str, Path or DataFrame
+        Rows with the model's features and the answer.
+    column : str
+        The reference's column of answers.
+    out : str or Path
+        The folder to write.
+    table : str, Path or DataFrame, optional
+        The rows to look up; by default the run's own.
+    where : str, optional
+        An SQL condition. The reference's weights and the distribution of the answers describe
+        the rows that meet it.
+    kind : {"auto", "class", "value"}
+        What `column` holds.
+    options : Options
+    reading : dict, optional
+        Any of the settings `format`, `part`, `transpose` and `compensate`.
+    extrapolate : bool
+        Also give an answer to the rows that the reference does not cover.
+
+    Returns
+    -------
+    dict
+        The `kind` of answer, and counts such as `rows`, `reference_rows` and `uncovered_rows`.
     """
     found, inputs = Run(run), [reference] if table is None else [reference, table]
     model, neurons = found.model, found.neurons
     condition = Condition(where) if where else None
     with started(inputs, out, LOOKUP.parts, options) as job, job.reporter.stage("lookup"):
         new = job.work.new
-        survey = (
-            _own_rows(job, found)
-            if table is None
-            else _rows_of(job, table, reading or {}, model, condition)
-        )
+        survey = _targets(job, found, table, reading, condition)
         names = carried_names(survey.choice)
-        known_table, cut, passed = job.table(reference, reading or {}, model), None, list[str]()
+        known_table, cut, passed = job.table(reference, reading, model), None, list[str]()
         if condition:
             own = {*survey.passed, *names.values()}
-            cut, passed = for_reference(
-                condition, own, known_table.layout.numeric, survey.choice.id or names["id"]
-            )
+            id_name = survey.choice.id or names["id"]
+            cut, passed = for_reference(condition, own, known_table.layout.numeric, id_name)
         known = read_reference(known_table, model, column, kind, passed)
         heights = neurons.umatrix.to_numpy()
         coverage = Coverage(known.bmus, neurons.hits.to_numpy(), heights, model.lattice)
         rows = predict(survey.rows, model, known, coverage.covered, extrapolate).renamed(names)
-        n_rows = write(
-            with_selected(rows, condition, survey.passed) if condition else rows, new / "rows"
-        ).rows
+        rows = with_selected(rows, condition, survey.passed) if condition else rows
+        n_rows = write(rows, new / "rows").rows
         note_order(new / "rows", survey.ordered, survey.choice, model)
 
         written = ParquetTable.written(job.spark, new / "rows")
         placed = written.frame(
             ["neuron", "covered", "selected"] if where else ["neuron", "covered"]
         )
-        hits, near = aggregates.covered_hits(
-            placed.where("selected") if where else placed, len(neurons)
-        )
+        placed = placed.where("selected") if where else placed
+        hits, near = aggregates.covered_hits(placed, len(neurons))
         chosen = selected_reference(job.spark, known, cut, job.scratch())
         if condition:
             coverage = Coverage(known.bmus[chosen[known.usable]], near, heights, model.lattice)
         weights = np.zeros(len(known.usable))
         weights[known.usable & chosen] = coverage.weights(near)
-        uncovered = uncovered_regions(
-            hits - near * coverage.covered, model.lattice, coverage.covered
-        )
+        missed = hits - near * coverage.covered
+        uncovered = uncovered_regions(missed, model.lattice, coverage.covered)
 
         weighted = known.rows.select(["id", "label", "neuron"]).rename_columns(known.names)
         weighted = weighted.append_column("selected", pa.array(chosen)) if where else weighted
@@ -117,15 +132,14 @@ class _Targets(NamedTuple):
     passed: dict[str, list[float]]  # the columns that the condition names, with their codes
 
 
-def _own_rows(job: Job, run: Run) -> _Targets:
-    latent = StoredLatent(job.spark, run.folder / "latent", run.model.n_latent)
-    ordered = not (run.folder / "latent" / UNORDERED).exists()
-    return _Targets(latent, run.model.preparation.choice, ordered, {})
-
-
-def _rows_of(
-    job: Job, table: Input, reading: Mapping[str, Any], model: Model, condition: Condition | None
+def _targets(
+    job: Job, run: Run, table: Input | None, reading: Reading, condition: Condition | None
 ) -> _Targets:
+    """The rows of `table`, or if there is none the run's own."""
+    model, latent = run.model, run.folder / "latent"
+    if table is None:
+        rows = StoredLatent(job.spark, latent, model.n_latent)
+        return _Targets(rows, model.preparation.choice, not (latent / UNORDERED).exists(), {})
     source = job.source(table, reading, model)
     read = source.table(job.scratch())
     passed = sorted(set(condition.columns(read.layout.numeric).values())) if condition else []

@@ -12,6 +12,7 @@ from dnm_spark.tables.preparation import Preparation
 
 
 def prepare_record(learned: Preparation, layout: Layout) -> dict[str, Any]:
+    """The measures of the prepare stage: what was counted, changed and left out."""
     choice = learned.choice
     used = {*choice.numeric, *choice.counted, *choice.categories, *choice.carried.values()}
     used |= {*learned.left_out, *layout.elements}
@@ -30,6 +31,7 @@ def prepare_record(learned: Preparation, layout: Layout) -> dict[str, Any]:
 
 
 def autoencoder_record(trained: Trained, model: Model) -> dict[str, Any]:
+    """The measures of the autoencoder stage."""
     asked = model.settings.n_latent(model.preparation.n_features)
     return {
         "workers": model.settings.workers,

@@ -43,15 +43,9 @@ class RunFolderStages(Stages):
     def run(self, names: Sequence[str]) -> Model:
         """Run those of the stages that an interrupted job with the same inputs did not finish."""
         fingerprint, earlier = self._source.fingerprint if self._source else "", self._earlier
-        identity = (
-            names,
-            self._settings,
-            fingerprint,
-            earlier and (earlier.records, earlier.preparation),
-        )
-        self._checkpoints = Checkpoints(
-            self._job.work.checkpoints, self._new, None if fingerprint is None else identity
-        )
+        start = earlier and (earlier.records, earlier.preparation)
+        identity = None if fingerprint is None else (names, self._settings, fingerprint, start)
+        self._checkpoints = Checkpoints(self._job.work.checkpoints, self._new, identity)
         done, model = self._checkpoints.finished(names)
         if self._checkpoints.discarded:
             self._reporter.info("An unfinished run had another input or settings; starting afresh.")

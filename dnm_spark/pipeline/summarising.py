@@ -30,12 +30,30 @@ def statistics(
     options: Options = Options(),
     reading: Reading = None,
 ) -> None:
-    """Write statistics of `columns` for each neuron or cluster, and each value of `per`."""
+    """Write statistics of a table's columns for each neuron or cluster of a run's map.
+
+    Parameters
+    ----------
+    run : str or Path
+        A finished run folder.
+    table : str, Path or DataFrame
+        The rows to place and summarise.
+    out : str or Path
+        The Parquet folder to write, with a row per group and column.
+    columns : str or list of str
+        Names or patterns. With none, the rows are only counted.
+    by : {"neuron", "cluster"}
+    per : str, optional
+        A column to group by as well, such as a sample or a class.
+    options : Options
+    reading : dict, optional
+        Any of the settings `format`, `part`, `transpose` and `compensate`.
+    """
     if by not in ("neuron", "cluster"):
         raise DnmError(f"by must be neuron or cluster, not {by!r}.")
     model = Run(run).model
     with started([table], out, TABLE.parts, options) as job, job.reporter.stage("statistics"):
-        source = job.table(table, reading or {}, model)
+        source = job.table(table, reading, model)
         numeric = source.layout.numeric
         extras, per = matching(listed(columns), numeric), per and find(per, numeric)
         selection = select_like(source, model.preparation, extras=extras, label=per)
@@ -46,6 +64,5 @@ def statistics(
         keys = [by, "label"] if per else [by]
         result = aggregates.statistics(placed, keys, names)
         taken = per and per.casefold() in set(result.columns) - {"label"}
-        write(
-            Scan.of(result).renamed({"label": f"input_{per}" if taken else str(per)}), job.work.new
-        )
+        name = f"input_{per}" if taken else str(per)
+        write(Scan.of(result).renamed({"label": name}), job.work.new)

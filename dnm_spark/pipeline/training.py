@@ -6,6 +6,7 @@ held between the stages, which is up to a subclass of `Stages`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -96,9 +97,8 @@ class Stages(ABC):
         self._selection, self.model = selection, Model(settings, learned, {"prepare": {}})
         if earlier:
             record: Record = earlier.records.get("autoencoder", {}) | {"seconds": {}}
-            self.model = replace(self.model, network=earlier.network).with_record(
-                "autoencoder", record
-            )
+            records = {"prepare": {}, "autoencoder": record}
+            self.model = Model(settings, learned, records, earlier.network)
         return prepare_record(learned, self._table.layout)
 
     def autoencoder(self) -> Record | None:
@@ -106,25 +106,19 @@ class Stages(ABC):
         model, progress = self.model, self._progress_folder()
         if model.settings.autoencoder == "none":
             return None
+        checkpoint, log = self._checkpoint("autoencoder"), self._reporter.info
         with self._reporter.stage("autoencoder") as advance:
 
             def on_line(line: str) -> None:
                 epoch, limit, loss = line.split()
                 advance(int(epoch), int(limit), f"epoch {epoch}, loss {float(loss):.4f}")
 
-            with watching(progress, on_line):
+            with watching(progress, on_line) if progress else nullcontext():
                 trained = train_autoencoder(
-                    self._selection,
-                    model.preparation,
-                    model.settings,
-                    progress,
-                    self._checkpoint("autoencoder"),
-                    self._reporter.info,
+                    self._selection, model.preparation, model.settings, progress, checkpoint, log
                 )
         if not trained.horovod:
-            self._reporter.info(
-                f"Trained as one rank, without Horovod; `{INSTALL_COMMAND}` adds it."
-            )
+            log(f"Trained as one rank, without Horovod; `{INSTALL_COMMAND}` adds it.")
         self.model = replace(model, network=trained.network)
         return autoencoder_record(trained, model)
 

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from dnm_spark.progress.timer import repeating
 
-#: Called with (steps done, steps at most, what to say).
+#: Called with (steps done, steps at most, a description).
 Advance = Callable[[int, int, str], None]
 
 _SECONDS_BETWEEN_LOG_LINES = 10
@@ -47,11 +47,12 @@ class Reporter:
         return taken
 
     def waiting(self, words: str) -> AbstractContextManager:
-        """For a wait that is worth no line in a log."""
+        """Show a spinner while the block runs, for a wait that is worth no line in a log."""
         return self._console.status(words) if self._is_live else nullcontext()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Advance]:
+        """Time a block and show its progress. Yields the function that reports that."""
         columns = SpinnerColumn(), TextColumn(f"{name:12}"), BarColumn(), TimeElapsedColumn()
         bar = Progress(
             *columns,

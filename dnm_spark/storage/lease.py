@@ -26,7 +26,10 @@ RENEWAL_SECONDS, EXPIRY_SECONDS = 15, 120
 
 @contextmanager
 def lease(folder: Path) -> Iterator[Callable[[], None]]:
-    """Gives a check that the folder is still this job's."""
+    """Claim `folder` for this job while the block runs.
+
+    Yields a function that raises if another job has taken the folder over.
+    """
     own = folder / f"{_PREFIX}{uuid.uuid4().hex}"
 
     def renew() -> None:
@@ -68,7 +71,7 @@ def _sign(path: Path) -> None:
 
 
 def _living_holder(path: Path) -> str | None:
-    """A dead job's note is removed."""
+    """Name the job that left this note, if it is alive; otherwise remove the note."""
     with suppress(FileNotFoundError):
         note = json.loads(path.read_text())
         if note["host"] == _host():
@@ -82,7 +85,10 @@ def _living_holder(path: Path) -> str | None:
 
 
 def _host() -> list[str]:
-    """Containers can share a host's name without seeing each other's processes."""
+    """Identify this host, with its process namespace.
+
+    Containers can share a host's name without seeing each other's processes.
+    """
     space = Path("/proc/self/ns/pid")
     return [socket.gethostname(), os.readlink(space) if space.exists() else ""]
 

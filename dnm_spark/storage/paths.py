@@ -21,11 +21,12 @@ _DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "abfs": "adlfs", "abfss"
 
 
 def is_remote(path: object) -> bool:
+    """Whether `path` is a URI, other than a `file:` one."""
     return re.match(r"(?!file:)[a-zA-Z][\w+.-]+:/", str(path)) is not None
 
 
 def check_no_secret(path: object) -> None:
-    """Spark and every storage library would repeat it in their logs."""
+    """Refuse a URI with a credential in it, which Spark and the drivers would repeat in logs."""
     if is_remote(path) and SECRET.search(str(path)):
         raise DnmError(
             f"{path} holds a credential; give that through the environment or Spark's settings."
@@ -33,7 +34,7 @@ def check_no_secret(path: object) -> None:
 
 
 def located(path: str | Path) -> Path:
-    """A `Path`, or for a URI an fsspec path with the same methods."""
+    """Convert an address to a `Path`, or for a URI to an fsspec path with the same methods."""
     if not isinstance(path, str):
         return path
     check_no_secret(path)
@@ -49,9 +50,8 @@ def located(path: str | Path) -> Path:
     from upath import UPath
 
     # Other processes write there too, so no listing may be remembered.
-    options: dict[str, Any] = (
-        {"use_listings_cache": False} if urlsplit(path).scheme in _DRIVERS else {}
-    )
+    is_bucket = urlsplit(path).scheme in _DRIVERS
+    options: dict[str, Any] = {"use_listings_cache": False} if is_bucket else {}
     return cast(Path, UPath(path.rstrip("/"), **options))
 
 
@@ -68,11 +68,12 @@ def missing_driver(uri: str) -> str:
 
 
 def absolute(path: Path) -> Path:
-    """As an executor, with another working folder, must be told it."""
+    """Make a local path absolute, since an executor has another working folder."""
     return path if is_remote(path) else path.resolve()
 
 
 def make_folder(path: Path) -> None:
+    """Create a folder and those above it, where the storage has folders."""
     if not is_remote(path) or urlsplit(str(path)).scheme not in _DRIVERS:  # buckets have none
         path.mkdir(parents=True, exist_ok=True)
 
@@ -95,6 +96,7 @@ def filesystem(path: Path) -> tuple[Any, str]:
 
 
 def remove(folder: Path) -> None:
+    """Delete a folder and all that is in it, if it exists."""
     system, top = filesystem(folder)
     if system is None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -104,6 +106,7 @@ def remove(folder: Path) -> None:
 
 
 def move(source: Path, target: Path) -> None:
+    """Rename a file, over any that has the new name."""
     make_folder(target.parent)
     system, name = filesystem(source)
     if system is None:
@@ -114,7 +117,7 @@ def move(source: Path, target: Path) -> None:
 
 @contextmanager
 def creating(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears under its name only once it is whole."""
+    """Open a file for writing. It appears under its name only once it is whole."""
     make_folder(path.parent)
     draft = path.parent / f"{HIDDEN}{uuid.uuid4().hex}"
     try:
@@ -128,16 +131,19 @@ def creating(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write(path: Path, content: str | bytes | memoryview) -> None:
+    """Write a file, which appears only once it is whole."""
     with creating(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
 def save_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    """Write arrays as one .npz file."""
     archive = BytesIO()  # a zip file is written with seeks, which object stores lack
     np.savez(archive, **arrays)
     write(path, archive.getbuffer())
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Read an .npz file, without running any pickle in it."""
     with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
         return dict(arrays)

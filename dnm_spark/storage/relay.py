@@ -9,17 +9,14 @@ from dnm_spark.storage import paths
 
 
 def post(path: Path, line: str) -> None:
-    """Pass a line to whoever is `watching` the file's folder, in place of the last."""
+    """Leave a line for whoever is `watching` the file's folder, in place of the last one."""
     with suppress(OSError):
         paths.write(path, line)
 
 
 @contextmanager
-def watching(folder: Path | None, on_line: Callable[[str], None]) -> Iterator[None]:
-    """Pass on the lines that other processes `post` in `folder`."""
-    if folder is None:
-        yield
-        return
+def watching(folder: Path, on_line: Callable[[str], None]) -> Iterator[None]:
+    """While the block runs, call `on_line` with each new line that tasks `post` in `folder`."""
     seen: dict[str, str] = {}
 
     def look() -> None:

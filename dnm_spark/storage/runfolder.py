@@ -22,7 +22,7 @@ _JOURNAL = "publishing.json"
 
 
 class Work(NamedTuple):
-    """Folders within the output, and so shared with the executors."""
+    """A job's working folders. They lie within the output, so the executors see them too."""
 
     new: Path  # published on success
     scratch: Path  # removed in any case
@@ -33,7 +33,9 @@ class Work(NamedTuple):
 def staged(
     folder: Path, parts: tuple[str, ...], overwrite: bool, resumable: bool = False
 ) -> Iterator[Work]:
-    """If the block succeeds, the contents of `Work.new` replace the `parts` of `folder`.
+    """Claim the output `folder`, and yield the folders to work in.
+
+    If the block succeeds, the contents of `Work.new` replace the `parts` of `folder`.
 
     `parts` are patterns for names directly inside `folder`.
     """
@@ -142,7 +144,10 @@ def _check(folder: Path, parts: tuple[str, ...], overwrite: bool) -> None:
 
 
 def _commit(top: Path, folder: Path, parts: tuple[str, ...]) -> None:
-    """From here on the new results count: if this job dies, the next one moves them into place."""
+    """Write the journal of what is to be published.
+
+    From here on the new results count: if this job dies, the next one moves them into place.
+    """
     written = _written(folder)
     fresh = {n for n in paths.files_in(top / "new") if paths.HIDDEN not in PurePosixPath(n).name}
     stale = {name for name in written if within(name, parts)}
@@ -151,7 +156,7 @@ def _commit(top: Path, folder: Path, parts: tuple[str, ...]) -> None:
 
 
 def _publish(top: Path, folder: Path) -> None:
-    """Takes no disk space, and can be done again from any point."""
+    """Move committed results into place. This takes no disk space, and can be done again."""
     if not (top / _JOURNAL).exists():
         return
     fresh, stale = map(_safe, json.loads((top / _JOURNAL).read_text()).values())

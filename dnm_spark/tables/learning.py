@@ -1,4 +1,4 @@
-"""The passes over a table that check it and learn how to prepare it."""
+"""Deciding how to prepare a table: its features, missing-value codes, extremes and scaling."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.size import check_memory
 from dnm_spark.som.summary import Summary
+from dnm_spark.tables import passes
 from dnm_spark.tables.categories import spelled_once
 from dnm_spark.tables.codes import KNOWN_CODES
 from dnm_spark.tables.columns import AUTO, ColumnChoice, Finder, choose
@@ -17,15 +18,7 @@ from dnm_spark.tables.counts import looks_logged
 from dnm_spark.tables.derivation import Derivation
 from dnm_spark.tables.extremes import Extremes
 from dnm_spark.tables.identifiers import why_not_a_feature
-from dnm_spark.tables.passes import (
-    ChosenColumns,
-    Profile,
-    S,
-    Table,
-    feature_moments,
-    profile,
-    tally,
-)
+from dnm_spark.tables.passes import ChosenColumns, Profile, S, Table
 from dnm_spark.tables.photometry import check_magnitudes
 from dnm_spark.tables.preparation import Cleaning, Preparation
 from dnm_spark.tables.scaling import Tallies, centre_and_spread
@@ -34,6 +27,7 @@ MOST_VARIABLE = 2000
 
 
 def chosen(table: Table, settings: Settings) -> tuple[ColumnChoice, Derivation]:
+    """Choose the table's columns for each part, and the features to derive from them."""
     layout = table.layout
     choice, bands, plain = choose(layout.numeric, settings, layout.annotations)
     other_steps = settings.colours or settings.asinh or settings.missing_codes or settings.errors
@@ -42,11 +36,8 @@ def chosen(table: Table, settings: Settings) -> tuple[ColumnChoice, Derivation]:
         settings.counts is None and table.holds_counts and in_matrix and not other_steps
     ):
         # Genes that are named are a few of those that make up a cell's total.
-        every = (
-            [n for n in layout.elements if n != choice.label and n not in layout.annotations]
-            if in_matrix
-            else []
-        )
+        genes = layout.elements if in_matrix else {}
+        every = [name for name in genes if name != choice.label and name not in layout.annotations]
         choice = replace(choice, counted=tuple(dict.fromkeys([*every, *choice.features])))
     magnitudes = [i for i, name in enumerate(bands) if name in plain]
     return choice, Derivation(len(bands), magnitudes, settings.asinh)
@@ -55,7 +46,10 @@ def chosen(table: Table, settings: Settings) -> tuple[ColumnChoice, Derivation]:
 def learn_preparation(
     table: Table[S], choice: ColumnChoice, derivation: Derivation, settings: Settings
 ) -> tuple[S, Preparation]:
-    """The selection, less the columns that are no features, and how to prepare it."""
+    """Learn how to prepare the chosen columns.
+
+    Also returns their selection, less the columns that turned out to be no features.
+    """
     selection = table.select(choice)
     _check(selection, derivation, settings)
     n_chosen, narrowed = len(choice.features), _narrowed(table, selection, settings)
@@ -70,15 +64,14 @@ def learn_preparation(
 
     codes = [] if as_they_are else settings.missing_codes
     every_infinity = not np.isfinite(codes or []).all()
-    found = profile(selection, settings.seed, None if every_infinity else derivation.n_bands)
+    found = passes.profile(selection, settings.seed, None if every_infinity else derivation.n_bands)
     left_out = _left_out(selection, found, settings, derivation)
     names, summary = selection.extractor.names(choice.features), found.summary
     sample = summary.distinct.values
     known = [*KNOWN_CODES, 0] if derivation.n_bands else KNOWN_CODES  # no magnitude is 0
     everywhere = codes is not None
-    extremes = learn_codes(
-        summary, known if codes is None else codes, everywhere, derivation.n_bands
-    )
+    codes = known if codes is None else codes
+    extremes = learn_codes(summary, codes, everywhere, derivation.n_bands)
     extremes.blank_codes(sample)
     bands = dict(zip(names[: derivation.n_bands], sample.T, strict=False))
     false_bands = check_magnitudes(bands, guessed=settings.colours == AUTO)
@@ -102,18 +95,17 @@ def learn_preparation(
     cleaning = Cleaning(selection.extractor.features, bool(choice.errors), extremes, derivation)
     low, high = summary.low[kept], summary.high[kept]
     if choice.errors or derivation != Derivation() or extremes.touch(low, high):
-        tallies = tally(selection, cleaning)
+        tallies = passes.tally(selection, cleaning)
         if (wider := extremes.widened(tallies.tamed, tallies.moments.present)) != extremes:
             cleaning = replace(cleaning, extremes=wider)
-            tallies = tally(selection, cleaning)
+            tallies = passes.tally(selection, cleaning)
     else:
         none = np.zeros((len(low), 1), int)
         tallies = Tallies(found.moments.of_some(kept), low, high, none[:, 0], none)
     cleaning.extremes.tame(sample)
     centre, spread = centre_and_spread(scale, tallies, sample, derivation.n_indicators)
-    learned = Preparation.of(
-        selection.extractor, cleaning, tallies, centre.tolist(), spread.tolist()
-    )
+    extractor = selection.extractor
+    learned = Preparation.of(extractor, cleaning, tallies, centre.tolist(), spread.tolist())
     chosen_from = n_chosen if narrowed else None
     return selection, replace(
         learned, left_out=left_out, scale=scale, chosen_from=chosen_from, logged=logged
@@ -155,7 +147,7 @@ def missing_codes(
     others = tuple(name for name in columns if layout.numeric[name] and name not in judged)
     if others and given != []:
         own = table.select(ColumnChoice(others))
-        summary = profile(own, settings.seed, None).summary
+        summary = passes.profile(own, settings.seed, None).summary
         learned = learn_codes(summary, [*KNOWN_CODES, *(given or [])], everywhere=False)
         codes |= {name: learned.codes_of(i) for i, name in enumerate(own.extractor.features)}
     return codes
@@ -198,7 +190,7 @@ def _narrowed(table: Table, selection: ChosenColumns, settings: Settings) -> Col
     if not count or count >= len(choice.features):
         return None
 
-    variance = np.nan_to_num(feature_moments(selection).variance)
+    variance = np.nan_to_num(passes.feature_moments(selection).variance)
     # As float32, so that no partitioning can break a tie.
     top = np.argsort(-variance.astype(np.float32), kind="stable")[:count]
     return replace(choice, features=tuple(choice.features[i] for i in sorted(top)))
@@ -207,7 +199,10 @@ def _narrowed(table: Table, selection: ChosenColumns, settings: Settings) -> Col
 def _left_out(
     selection: ChosenColumns, found: Profile, settings: Settings, derivation: Derivation
 ) -> dict[str, str]:
-    """Columns that were named, that pair with errors or that have a place in a grid all stay."""
+    """The columns that turn out to be no features, such as row counters, each with the reason.
+
+    Columns that were named, that pair with errors or that have a place in a grid all stay.
+    """
     choice, extractor, summary = selection.choice, selection.extractor, found.summary
     if choice.errors or settings.image or settings.convolutional:
         return {}

@@ -71,7 +71,10 @@ class Profile(NamedTuple):
 
 
 def profile(selection: ChosenColumns, seed: int, n_infinite: int | None) -> Profile:
-    """Infinity is a missing value in the first `n_infinite` features; None stands for all."""
+    """Measure the chosen columns as they are, and draw a sample of their rows.
+
+    Infinity is a missing value in the first `n_infinite` features; None stands for all.
+    """
     choice, extractor = selection.choice, selection.extractor
     features = extractor.names(choice.features)
     size = SAMPLE_VALUES // max(len(features), 1)
@@ -85,12 +88,7 @@ def profile(selection: ChosenColumns, seed: int, n_infinite: int | None) -> Prof
                 raise DnmError(
                     f"Column '{name}' has over {MAX_CATEGORIES:,} values, too many for --one-hot."
                 )
-        return Profile(
-            _added(moments),
-            merge(summaries, sampling),
-            categories,
-            np.all(distinct, axis=0),
-        )
+        return Profile(_added(moments), merge(summaries, sampling), categories, np.all(distinct, 0))
 
     def measure(batch: pa.RecordBatch) -> Profile:
         # Errors are checked later: a missing-value code may yet excuse a bad one.
@@ -101,12 +99,8 @@ def profile(selection: ChosenColumns, seed: int, n_infinite: int | None) -> Prof
             name: set(extractor.text(batch, name).drop_null().unique().to_pylist())
             for name in choice.categories
         }
-        return Profile(
-            Moments.of(values, weights),
-            summarise(Rows(values), sampling),
-            seen,
-            could_count_rows(values),
-        )
+        summary = summarise(Rows(values), sampling)
+        return Profile(Moments.of(values, weights), summary, seen, could_count_rows(values))
 
     return _measured(selection, measure, merged)
 

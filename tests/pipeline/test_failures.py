@@ -317,9 +317,9 @@ def test_a_connect_server_that_is_not_there_is_named_without_its_token(blobs, tm
         pipeline.fit(blobs, tmp_path, options=Options(remote=remote))
 
 
-def test_cuda_without_a_card_fails_before_any_stage(spark, blobs, tmp_path):
+def test_cuda_without_a_gpu_fails_before_any_stage(spark, blobs, tmp_path):
     if shutil.which("nvidia-smi"):
-        pytest.skip("this machine may have a card")
+        pytest.skip("this machine may have a GPU")
     with pytest.raises(DnmError, match="Device cuda cannot be used"):
         pipeline.fit(blobs, tmp_path / "run", options=Options(device="cuda"))
     assert not (tmp_path / "run").exists()

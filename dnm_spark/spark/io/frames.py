@@ -37,7 +37,10 @@ _BYTES = "CAST(value AS BINARY)"  # Spark does not check that its text is UTF-8
 
 
 class FrameSource(PiecewiseSource):
-    """With `files`, which the frame scans, rows keep their order in those."""
+    """An input that is a Spark DataFrame.
+
+    If the frame scans `files`, the rows keep the order that they have in those.
+    """
 
     def __init__(
         self, frame: DataFrame, name: str, fingerprint: str | None = None, files: Sequence[str] = ()
@@ -99,7 +102,10 @@ class LineSource(PiecewiseSource):
 
 
 class FrameTable:
-    """A DataFrame where there is no shared folder to copy it to. Its rows get no id."""
+    """A DataFrame as a table in Spark's cache, for when there is no shared folder to copy it to.
+
+    Its rows get no id.
+    """
 
     holds_counts = False
 
@@ -127,9 +133,8 @@ class FrameTable:
         if not pa.types.is_nested(kind):
             return None
         size = "nvl(c0.size, size(c0.values))" if pa.types.is_struct(kind) else "size(c0)"
-        first = (
-            under_plain_names(self._frame, [name]).selectExpr(f"{size} n").where("n > 0").first()
-        )
+        sizes = under_plain_names(self._frame, [name]).selectExpr(f"{size} n")
+        first = sizes.where("n > 0").first()
         if first is None:
             raise DnmError(f"Column '{name}' holds no values.")
         return int(first[0])
@@ -159,11 +164,12 @@ def check_unambiguous(frame: DataFrame, names: Sequence[str]) -> None:
 
 
 def quoted(name: str) -> str:
+    """Quote a column's name for Spark SQL."""
     return "`" + name.replace("`", "``") + "`"
 
 
 def literal(uri: str) -> str:
-    """Hadoop reads every path as a pattern."""
+    """Escape a URI, which Hadoop would otherwise read as a pattern."""
     return "".join(f"\\{mark}" if mark in r"\*?[]{}" else mark for mark in uri)
 
 
@@ -183,9 +189,7 @@ def _by_place(files: Sequence[str]) -> Splitter:
     def split(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
         for batch in filter(len, batches):
             *_, uris, starts = batch.columns
-            changes = pc.or_(
-                pc.not_equal(uris[1:], uris[:-1]), pc.not_equal(starts[1:], starts[:-1])
-            )
+            changes = pc.or_(*(pc.not_equal(x[1:], x[:-1]) for x in (uris, starts)))
             edges = [0, *(pc.indices_nonzero(changes).to_numpy() + 1).tolist(), len(batch)]
             rows = pa.table(batch).select(range(batch.num_columns - 2))
             for first, past in pairwise(edges):
@@ -196,7 +200,7 @@ def _by_place(files: Sequence[str]) -> Splitter:
 
 
 def _path_of(uri: str) -> str:
-    """The URI without its scheme and authority, which Spark and its connectors spell variously."""
+    """Strip a URI of its scheme and authority, which Spark's connectors spell variously."""
     return re.sub("/+", "/", re.sub(r"^[A-Za-z][\w+.-]*:(//[^/]*)?", "", uri))
 
 

@@ -1,4 +1,4 @@
-"""From what a user calls the input to the `InputSource` that reads it."""
+"""Choosing the `InputSource` that reads what a user gave as INPUT."""
 
 import os
 import re
@@ -31,7 +31,7 @@ Input: TypeAlias = str | Path | DataFrame | pd.DataFrame | pa.Table
 
 
 def check_exists(table: Input) -> None:
-    """Needs no Spark, so a mistyped local path costs no wait."""
+    """Refuse a local path that does not exist. It needs no Spark, so a typo costs no wait."""
     if isinstance(table, str | Path):
         paths.check_no_secret(table)
         if not (paths.is_remote(table) or exists(paths.located(table)) or _may_be_name(table)):
@@ -129,7 +129,10 @@ def _through_python(spark: SparkSession, path: Path, settings: ReadSettings) -> 
 
 
 def _for_spark(path: Path) -> str:
-    """Without a scheme Spark would look on the cluster's default storage, as volumes need."""
+    """Spell a path for Spark, with `file:` before a local one.
+
+    Without a scheme Spark looks on the cluster's default storage, which only volumes need.
+    """
     name = str(paths.absolute(path))
     return name if paths.is_remote(path) or name.startswith("/Volumes/") else f"file:{name}"
 
@@ -158,7 +161,9 @@ def _through_spark(
         chosen.warn(uri)
         return LineSource(spark, files, repr(listing))
     top = paths.absolute(scratch)
-    names = {file: f"{n:06d}/{file.rpartition('/')[2]}" for n, file in _folders(listing)}
+    places = {file: file.rpartition("/") for file, *_ in listing}
+    folders = {name: n for n, name in enumerate(dict.fromkeys(x[0] for x in places.values()))}
+    names = {file: f"{folders[folder]:06d}/{name}" for file, (folder, _, name) in places.items()}
 
     def fetch(batches: Batches) -> Batches:
         for batch in batches:
@@ -170,12 +175,6 @@ def _through_spark(
     source = FileSource(spark, Files.at(top, settings))
     source.fingerprint = repr(listing)
     return source
-
-
-def _folders(listing: list[tuple]) -> list[tuple[int, str]]:
-    """Each file, with a number for its folder."""
-    numbers: dict[str, int] = {}
-    return [(numbers.setdefault(f.rpartition("/")[0], len(numbers)), f) for f, *_ in listing]
 
 
 def _marked_source(spark: SparkSession, uri: str) -> str | None:

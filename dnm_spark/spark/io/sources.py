@@ -1,4 +1,4 @@
-"""Every kind of input as a `SparkTable`.
+"""The kinds of input, and how each becomes a table.
 
 Parquet that Python can open is read where it lies. Anything else is read once, and the chosen
 columns are copied to Parquet. So later passes are quick, and see the same rows in the same order.
@@ -154,8 +154,7 @@ class _CopiedOnChoice:
         typed = tuple(name for name in choice.passed if name not in text)
         columns = tuple(dict.fromkeys([*numeric, *text, *typed]))
         if self._copy is None or not self._copy.layout.numeric.keys() >= set(columns):
-            self._source.copy(
-                folder := next(self._folders), Request(ReadSettings(), columns, text, typed)
-            )
+            request = Request(ReadSettings(), columns, text, typed)
+            self._source.copy(folder := next(self._folders), request)
             self._copy = ParquetTable.written(self._source.spark, folder)
         return self._copy.select(choice)

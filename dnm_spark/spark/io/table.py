@@ -1,4 +1,4 @@
-"""A table's chosen columns, in one fixed arrangement, whatever it is stored in."""
+"""The tables that jobs read, and the columns selected from them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,10 @@ _BATCH_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Selection:
-    """A `ColumnChoice` made, under the product's own column names, which need no quoting."""
+    """The chosen columns of a table, ready to be read by tasks.
+
+    They are renamed c0, c1 and so on, so that no name needs quoting.
+    """
 
     extractor: Extractor
     values: Scan  # the columns that `extractor` reads
@@ -46,14 +49,14 @@ SparkTable = Table[Selection]
 
 
 def select_like(table: SparkTable, preparation: Preparation, **parts: object) -> Selection:
-    """The columns that a model was trained on; `parts` are those of `Preparation.match`."""
+    """Select the columns that a model was trained on; `parts` are as for `Preparation.match`."""
     selection = table.select(preparation.match(table.layout.numeric, **parts))  # type: ignore[arg-type]
     preparation.check_widths(selection.extractor)
     return selection
 
 
 class ParquetTable:
-    """Each task reads its own stretch of the rows."""
+    """A table in Parquet files, of which each task reads its own stretch of rows."""
 
     def __init__(self, spark: SparkSession, files: ParquetFiles) -> None:
         self._spark, self.files, self.layout = spark, files, Layout(files.choosable)
@@ -63,12 +66,12 @@ class ParquetTable:
         if not (width := len(self.layout.elements)):
             return False
         head = as_sparse(next(self.files.batches({MATRIX: MATRIX}, 256))[0], MATRIX, width)
-        return not isinstance(head, np.ndarray) and bool(
-            (head.data == np.abs(np.rint(head.data))).all()
-        )
+        is_sparse = not isinstance(head, np.ndarray)
+        return is_sparse and np.array_equal(head.data, np.abs(np.rint(head.data)))
 
     @staticmethod
     def written(spark: SparkSession, folder: Path) -> "ParquetTable":
+        """Open a folder that a job of ours wrote."""
         return ParquetTable(spark, ParquetFiles.written(folder))
 
     def select(self, choice: ColumnChoice) -> Selection:
@@ -88,18 +91,18 @@ class ParquetTable:
     def scan(
         self, columns: Mapping[str, str | None], width: int | None = None, tasks: int | None = None
     ) -> Scan:
-        """`columns` gives new names to the table's, or to None for a row's position.
+        """Read some columns in tasks.
 
-        A row holds about `width` values.
+        `columns` maps each new name to a column of the table, or to None for a row's position. A
+        row holds about `width` values.
         """
         files, width = self.files, width or len(columns)
         schema = files.choosable
         types = (schema.field(name).type if name else pa.int64() for name in columns.values())
         # Each column of a batch has a cost of its own, which only many rows make up for.
         fewest = 1024 if len(columns) > 1000 else 256
-        read = partial(
-            files.batches, dict(columns), min(max(_BATCH_VALUES // width, fewest), 2**16)
-        )
+        size = min(max(_BATCH_VALUES // width, fewest), 2**16)
+        read = partial(files.batches, dict(columns), size)
         n_rows, count = files.n_rows, tasks or tasks_for(self._spark, files.n_rows * width)
         return Scan.of_tasks(
             self._spark,
@@ -116,6 +119,5 @@ class ParquetTable:
 
 def _element(place: int, width: int, matrix: pa.Array) -> pa.Array:
     column = as_sparse(matrix, MATRIX, width)[:, [place]]
-    return pa.array(
-        (column if isinstance(column, np.ndarray) else column.toarray())[:, 0], pa.float64()
-    )
+    dense = column if isinstance(column, np.ndarray) else column.toarray()
+    return pa.array(dense[:, 0], pa.float64())

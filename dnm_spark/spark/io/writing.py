@@ -25,12 +25,17 @@ Splitter = Callable[[Batches], Iterable[tuple[str, pa.Table]]]
 
 
 class Written(NamedTuple):
+    """How many rows were written, and how many of them were flagged."""
+
     rows: int
     counted: int
 
 
 def write(scan: Scan, folder: Path, counted: str | None = None) -> Written:
-    """`counted` names a column of flags that is added up, and not written."""
+    """Write the rows of `scan` into `folder`.
+
+    `counted` names a column of flags that is added up, and not written.
+    """
     target = paths.absolute(folder)
 
     def task(batches: Batches) -> Batches:

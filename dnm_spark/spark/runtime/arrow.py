@@ -28,18 +28,21 @@ _SPARK_LACKS = {
 
 
 def pack(thing: object, key: int = 0) -> pa.RecordBatch:
+    """Pickle an object into a batch of one `PACKED` row."""
     data = pickle.dumps(thing, protocol=5)
     buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data)]
     return pa.record_batch({"key": [key], "packed": pa.Array.from_buffers(pa.binary(), 1, buffers)})
 
 
 def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+    """Yield the objects in `PACKED` batches."""
     for batch in batches:
         for cell in batch["packed"]:
             yield pickle.loads(cell.as_buffer())
 
 
 def collected(frame: DataFrame) -> pa.Table:
+    """Bring a DataFrame to the driver as an Arrow table."""
     if hasattr(type(frame), "toArrow"):
         return frame.toArrow()
     if hasattr(type(frame), "_to_table"):  # Spark 3.5 has it under two private names
@@ -49,7 +52,7 @@ def collected(frame: DataFrame) -> pa.Table:
 
 
 def gathered(frame: DataFrame) -> Iterator[Any]:
-    """The objects of a `PACKED` frame, on the driver."""
+    """Bring the objects of a `PACKED` frame to the driver."""
     return unpack(collected(frame).to_batches())
 
 
@@ -59,6 +62,7 @@ def in_batches_of(batches: Batches, n_bytes: int) -> Batches:
 
 
 def spark_schema(schema: pa.Schema) -> StructType:
+    """Convert a schema for Spark, widening the types that it lacks."""
     kinds = (
         from_arrow_type(_SPARK_LACKS.get(k, k), prefer_timestamp_ntz=True) for k in schema.types
     )
@@ -66,6 +70,7 @@ def spark_schema(schema: pa.Schema) -> StructType:
 
 
 def arrow_schema(schema: StructType) -> pa.Schema:
+    """Convert a schema for Arrow, with vectors as the structs that they are stored in."""
     return pa.schema([(field.name, _arrow_type(field.dataType)) for field in schema])
 
 

@@ -30,12 +30,16 @@ _REPLACING_SECONDS = 15  # for a lost executor's successor
 
 
 def check_horovod(workers: int) -> None:
+    """Refuse several workers if Horovod is not installed."""
     if workers > 1 and not horovod_installed():
         raise DnmError(f"--workers {workers} needs Horovod; add it with `{INSTALL_COMMAND}`.")
 
 
 def check_slots(spark: SparkSession, workers: int) -> None:
-    """Spark would wait ten minutes for slots that it may never have."""
+    """Refuse a session that cannot run `workers` tasks at once.
+
+    Spark would wait ten minutes for slots that it may never have.
+    """
     if workers == 1:
         return
     master = setting(spark, "spark.master")
@@ -65,7 +69,7 @@ def check_slots(spark: SparkSession, workers: int) -> None:
 
 
 def _barrier_begins(spark: SparkSession, workers: int) -> bool:
-    """Spark Connect does not tell its slots, so an empty stage has to try them."""
+    """Whether an empty barrier stage starts in time. Spark Connect has no way to ask for slots."""
     tag = f"dnm-{uuid.uuid4().hex}"
 
     def attempt() -> None:
@@ -86,9 +90,8 @@ def _barrier_begins(spark: SparkSession, workers: int) -> bool:
 def rendezvous() -> Iterator[None]:
     """Set the environment from which `hvd.init()` joins this task to the stage's others."""
     context = BarrierTaskContext.get()
-    hosts = [
-        socket.gethostbyname(task.address.rsplit(":", 1)[0]) for task in context.getTaskInfos()
-    ]
+    addresses = (task.address.rsplit(":", 1)[0] for task in context.getTaskInfos())
+    hosts = list(map(socket.gethostbyname, addresses))
     if len(set(hosts)) == 1:
         hosts = ["127.0.0.1"] * len(hosts)
     rank = context.partitionId()

@@ -24,7 +24,10 @@ _CONNECT_CLOSURE_BYTES = 16 << 20  # not every Connect service takes files
 
 
 def broadcast(spark: SparkSession, value: T, n_bytes: int) -> Callable[[], T]:
-    """A function that gives `value` in a task, until any enclosing `spark_work` ends."""
+    """Send `value`, of about `n_bytes`, to the executors; return a function that gets it in a task.
+
+    The executors' copies are freed when any enclosing `spark_work` ends.
+    """
     if n_bytes <= (_CONNECT_CLOSURE_BYTES if is_connect(spark) else _CLOSURE_BYTES):
         return lambda: value
     if not is_connect(spark):
@@ -40,7 +43,7 @@ def broadcast(spark: SparkSession, value: T, n_bytes: int) -> Callable[[], T]:
 
 
 class _Artifact:
-    """Like a broadcast, it is loaded once however often a task asks for it."""
+    """A value that Spark Connect sent as a file. It is loaded once in a task, when asked for."""
 
     def __init__(self, name: str) -> None:
         self._name = name

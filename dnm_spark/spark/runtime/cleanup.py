@@ -1,4 +1,4 @@
-"""A stretch of Spark work: what it keeps is freed, and its failures become one line."""
+"""The scope of a job's work on Spark, at whose end cached data and broadcasts are freed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +14,10 @@ _cleanup: ContextVar[ExitStack] = ContextVar("cleanup")
 
 @contextmanager
 def spark_work() -> Iterator[None]:
-    """Frees what was `persisted`, and raises a task's complaint about its input as what it is."""
+    """Run a block that uses Spark, and free what it persisted or broadcast.
+
+    A failure in a task whose cause is known comes out as a one-line `DnmError`.
+    """
     with ExitStack() as stack:
         stack.callback(_cleanup.reset, _cleanup.set(stack))
         try:
@@ -26,7 +29,10 @@ def spark_work() -> Iterator[None]:
 
 
 def persisted(frame: DataFrame) -> DataFrame:
-    """The frame, held on the executors until the enclosing `spark_work` ends, if Spark allows."""
+    """Persist `frame` until the enclosing `spark_work` ends.
+
+    Does nothing where Spark refuses, as on serverless.
+    """
     with suppress(*SPARK_ERRORS):  # serverless Databricks refuses
         # The page cache holds it as well as the heap would, without garbage collection.
         frame = frame.persist(StorageLevel.DISK_ONLY)
@@ -35,7 +41,7 @@ def persisted(frame: DataFrame) -> DataFrame:
 
 
 def at_exit(action: Callable[[], object]) -> None:
-    """Do this when the enclosing `spark_work` ends; never, if there is none."""
+    """Call `action` when the enclosing `spark_work` ends; never, if there is none."""
 
     def attempt() -> None:
         with suppress(ConnectionError, *SPARK_ERRORS):  # the JVM may be gone

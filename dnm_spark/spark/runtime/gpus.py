@@ -10,7 +10,7 @@ from dnm_spark.spark.runtime.scan import for_each
 
 
 def task_gpus() -> list[int]:
-    """Numbered as this process's CUDA numbers them, among those that it may see."""
+    """The GPUs of this task, numbered as CUDA numbers those that the process may see."""
     context = TaskContext.get()
     given = context.resources().get("gpu") if context else None
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
@@ -19,11 +19,11 @@ def task_gpus() -> list[int]:
 
 
 def task_gpu() -> int:
-    """Without resource scheduling, as in a local session, tasks share the first."""
+    """The first GPU of this task. Without resource scheduling, all tasks share GPU 0."""
     return next(iter(task_gpus()), 0)
 
 
 def check_gpus(spark: SparkSession, device: Device) -> None:
-    """Asks an executor, since the driver need have no card."""
+    """Refuse a device that the executors cannot use. The driver needs no GPU."""
     if resolve(device) == "cuda":
         for_each(spark, [device], lambda wanted: check_device(wanted, task_gpu()))

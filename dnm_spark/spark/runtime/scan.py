@@ -29,12 +29,20 @@ PASSED = "_passed_"  # before the number of each column in `ColumnChoice.passed`
 
 @dataclass(frozen=True)
 class Scan:
+    """A lazy stream of Arrow batches on the executors: a DataFrame, and what tasks make of it.
+
+    The DataFrame may hold the rows, or only a number per task, from which `expand` reads them from
+    files. Steps added with `then` run in the same Python process, so rows do not go back to the JVM
+    between them.
+    """
+
     frame: DataFrame
     schema: pa.Schema  # of the rows
     expand: Task = iter  # from a partition of `frame` to the rows that it stands for
 
     @staticmethod
     def of(frame: DataFrame) -> "Scan":
+        """The rows of a DataFrame."""
         return Scan(frame, arrow_schema(frame.schema))
 
     @staticmethod
@@ -60,6 +68,7 @@ class Scan:
         return Scan(self.frame, schema, lambda batches: task(expand(batches)))
 
     def renamed(self, names: dict[str, str]) -> "Scan":
+        """The rows with new names for some columns."""
         new = [names.get(name, name) for name in self.schema.names]
         schema = pa.schema(zip(new, self.schema.types, strict=True))
         return self.then(lambda batches: (batch.rename_columns(new) for batch in batches), schema)
@@ -80,11 +89,13 @@ class Scan:
         return pa.Table.from_batches([batch.cast(self.schema) for batch in batches], self.schema)
 
     def as_frame(self) -> DataFrame:
+        """Hand the rows to Spark as a DataFrame."""
         schema = spark_schema(self.schema)
         wanted = arrow_schema(schema)
         return self.map(lambda batches: (batch.cast(wanted) for batch in batches), schema)
 
     def map(self, task: Task, schema: StructType | str) -> DataFrame:
+        """Run `task` on each partition's rows. What it yields is a DataFrame of `schema`."""
         expand = self.expand
 
         def run(batches: Batches) -> Batches:
@@ -96,9 +107,10 @@ class Scan:
 
 @cache
 def _spare_from_collection(n_modules: int) -> None:
-    """Spark collects garbage after every task, and walking the libraries takes a tenth of a second.
+    """Exempt the objects that exist so far from garbage collection.
 
-    Call this before a task holds data. It acts again only when more modules have been loaded.
+    Spark collects after every task, and walking the libraries takes a tenth of a second. Call this
+    before a task holds data. It acts again only when more modules have been loaded.
     """
     gc.freeze()
 
@@ -120,9 +132,7 @@ def reduced(
 
 
 def for_each(spark: SparkSession, items: Sequence, action: Callable) -> list:
-    """The results of `action`, worked out on the executors."""
+    """Call `action` on each item on the executors, and return the results."""
     count = min(len(items), 200)
-    scan = Scan.of_tasks(
-        spark, count, pa.schema([]), lambda task: map(pack, map(action, items[task::count]))
-    )
-    return list(gathered(scan.map(iter, PACKED)))
+    scan = Scan.of_tasks(spark, count, pa.schema([]), lambda task: map(action, items[task::count]))
+    return list(gathered(scan.map(lambda results: map(pack, results), PACKED)))

@@ -45,7 +45,10 @@ _LOOPBACK: dict[str, Any] = {
 
 @contextmanager
 def own_session(master: str | None, remote: str | None, slots: int = 1) -> Iterator[SparkSession]:
-    """A session for one command: spark-submit's, a remote one, or an embedded local Spark."""
+    """Yield a session for one job: the active one, spark-submit's, a remote one or a local one.
+
+    A session that was started here is stopped afterwards.
+    """
     if master and remote:
         raise DnmError("Give --master or --remote, not both.")
     if not remote and (running := _running()):
@@ -73,7 +76,10 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
 
 
 def session() -> SparkSession:
-    """The active session, or a quiet local one that stays, which spares each job Spark's start."""
+    """Return the active Spark session, or start a quiet local one.
+
+    It stays running, which spares each later job the start of Spark.
+    """
     return _running() or _embedded(SparkSession.builder.config(map=_SQL), f"local[{all_cores()}]")
 
 
@@ -123,6 +129,6 @@ def _embedded(builder: SparkSession.Builder, master: str) -> SparkSession:
                 return builder.getOrCreate()
         except SPARK_ERRORS as error:
             log.seek(0)
-            said = re.findall(r"\w*(?:Exception|Error): .*", f"{log.read().decode()}\n{error}")
-            cause = said[0] if said else str(error).strip().splitlines()[0]
+            causes = re.findall(r"\w*(?:Exception|Error): .*", f"{log.read().decode()}\n{error}")
+            cause = causes[0] if causes else str(error).strip().splitlines()[0]
             raise DnmError(f"Spark did not start (it needs Java 17 or later): {cause}") from None

@@ -13,53 +13,58 @@ _TASK_VALUES = 1 << 18, 1 << 28  # the least that is worth a task, and the most
 
 
 def setting(spark: SparkSession, name: str) -> str:
-    """Empty where it is not set, or where a managed service does not tell."""
+    """Read a Spark setting; empty if it is not set, or if a managed service hides it."""
     with suppress(*SPARK_ERRORS):
         return spark.conf.get(name, None) or ""
     return ""
 
 
 def is_one_machine(spark: SparkSession) -> bool:
+    """Whether the driver and the executors are on this machine, and so share its disk."""
     return not is_connect(spark) and setting(spark, "spark.master").startswith("local")
 
 
 def is_connect(spark: SparkSession) -> bool:
+    """Whether this is a Spark Connect session, which has no SparkContext."""
     return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
 def task_slots(spark: SparkSession) -> int | None:
-    """How many tasks can run at once, where the session can tell."""
+    """How many tasks can run at once; None where the session has no way to ask."""
     if is_connect(spark):
         return None
     context = spark.sparkContext._jsc.sc()
-    return int(
-        context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())
-    )
+    profile = context.resourceProfileManager().defaultResourceProfile()
+    return int(context.maxNumConcurrentTasks(profile))
 
 
 def usual_tasks(spark: SparkSession) -> int:
-    """Enough to fill the cluster, or one that is still to grow."""
+    """How many tasks fill the cluster; 16 if its size is unknown, or it is still to grow."""
     return task_slots(spark) or 16
 
 
 def tasks_for(spark: SparkSession, n_values: int) -> int:
-    """Few, long tasks that fill the cluster evenly; shorter ones where its size is unknown."""
+    """How many tasks should share a table of `n_values`.
+
+    Few, long tasks that fill the cluster evenly; shorter ones where its size is unknown.
+    """
     slots, (least, most) = usual_tasks(spark), _TASK_VALUES
     waves = math.ceil(n_values / (slots * (most if task_slots(spark) else most // 8)))
     return max(min(slots * waves, n_values // least), 1)
 
 
 def task_number() -> int:
+    """The number of this task's partition; 0 on the driver."""
     context = TaskContext.get()
     return context.partitionId() if context else 0
 
 
 def task_random(seed: int) -> np.random.Generator:
-    """Different in each partition, and the same when a task is tried again."""
+    """A random generator that differs between partitions, and not between a task's attempts."""
     return np.random.default_rng([seed, task_number()])
 
 
 def task_threads() -> int:
-    """One compute thread per task core, or the tasks fight over the machine."""
+    """How many threads this task may compute on: one per core that Spark gave it."""
     context = TaskContext.get()
     return max(int(context.cpus()), 1) if context else 1

@@ -14,7 +14,10 @@ TOP_OUTLIERS = 25
 
 
 def per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
-    """Columns with a value for every neuron; null, or no hits, where it has no rows."""
+    """Each neuron's hits, mean distance, highest outlier score, and range of any ids.
+
+    A neuron with no rows has 0 hits, and nulls.
+    """
     placed = placed.dropna(subset="neuron")
     totals = placed.groupBy("neuron").agg(
         F.count("*").alias("hits"),
@@ -28,13 +31,13 @@ def per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
 
 
 def labels_per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
+    """Each neuron's two commonest labels, with their counts."""
     top = _commonest(placed, "neuron", 2)
     columns: dict[str, pa.Array] = {}
     for rank, name in (1, "label"), (2, "second_label"):
         part = top.filter(np.equal(top["rank"], rank)).select(["neuron", "label", "count"])
-        columns |= _for_every_neuron(
-            part.rename_columns(["neuron", name, f"{name}_hits"]), n_neurons
-        )
+        named = part.rename_columns(["neuron", name, f"{name}_hits"])
+        columns |= _for_every_neuron(named, n_neurons)
     return columns
 
 
@@ -52,6 +55,7 @@ def majority_labels(placed: DataFrame) -> list[dict]:
 
 
 def top_outliers(placed: DataFrame) -> list[dict]:
+    """The rows with the highest outlier scores."""
     carried = [F.col(name).cast("string") for name in ("id", "label") if name in placed.columns]
     worst = placed.dropna(subset="neuron").orderBy(F.desc("outlier_score"), "id")
     top = worst.limit(TOP_OUTLIERS).select(*carried, "neuron", "cluster", "outlier_score")
@@ -73,9 +77,7 @@ def statistics(placed: DataFrame, keys: Sequence[str], names: Sequence[str]) -> 
         F.percentile_approx(value, list(QUANTILES.values()), 10_000).alias("quantiles"),
         F.max(value).alias("max"),
     )
-    columns = placed.sparkSession.createDataFrame(
-        list(enumerate(names)), "place int, column string"
-    )
+    columns = placed.sparkSession.createDataFrame([*enumerate(names)], "place int, column string")
     named = groups.join(F.broadcast(columns), "place")
     quantiles = [F.col("quantiles")[i].alias(name) for i, name in enumerate(QUANTILES)]
     return named.select(*keys, "column", "rows", "count", "mean", "std", "min", *quantiles, "max")

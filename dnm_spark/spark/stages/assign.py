@@ -31,12 +31,10 @@ def apply_model(source: ModelInput, model: Model, *outputs: OutputColumns) -> Sc
     scan, extractor = source.rows, source.extractor
     carried = [field.name for field in scan.carried]
     fetch = broadcast(scan.frame.sparkSession, model, model.nbytes)
-    least_bytes = SEARCH_BYTES if any(output.n_nearest for output in outputs) else 0
+    searches = any(output.n_nearest for output in outputs)
 
     def task(batches: Batches) -> Batches:
-        place = Placer(fetch(), outputs, task_threads())
-        return place(
-            in_batches_of(batches, least_bytes) if least_bytes else batches, extractor, carried
-        )
+        joined = in_batches_of(batches, SEARCH_BYTES) if searches else batches
+        return Placer(fetch(), outputs, task_threads())(joined, extractor, carried)
 
     return scan.then(task, pa.schema([*scan.carried, *schema_of(outputs)]))

@@ -34,6 +34,7 @@ MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK = 4_000_000, 1_000_000_000
 ATTEMPTS = 3  # Spark itself never runs a failed barrier stage again
 _BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenly
 _BATCH_VALUES = 1 << 20
+_CAUSE = re.compile(r"\w+(?:Error|Exception): (?!An error|Exception|Job)(.*)")
 _NO_CHECKPOINT = EpochCheckpoint(None)
 
 
@@ -45,11 +46,13 @@ def train_autoencoder(
     checkpoint: EpochCheckpoint = _NO_CHECKPOINT,
     log: Callable[[str], None] = lambda _: None,
 ) -> Trained:
-    """Rank 0 tells `progress` lines of "epoch limit loss"."""
+    """Train the network on the selected rows, and start again if a rank fails.
+
+    Rank 0 posts lines of "epoch limit loss" in the folder `progress`.
+    """
     most = min(MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK // preparation.n_features)
     fraction = min(settings.workers * most / preparation.rows, 1.0)
-    weight = selection.choice.weight
-    to_blocks = partial(_blocks, selection.extractor, preparation, settings, weight, fraction)
+    to_blocks = partial(_blocks, selection.extractor, preparation, settings, fraction)
     rows_each = int(preparation.rows * fraction / settings.workers)
     for _ in range(ATTEMPTS):
         blocks = selection.values.map(to_blocks, PACKED)
@@ -62,9 +65,7 @@ def train_autoencoder(
         except SPARK_ERRORS as error:
             if explanation(error) or "cancelled" in str(error):
                 raise
-            causes = re.findall(
-                r"\w+(?:Error|Exception): (?!An error|Exception|Job)(.*)", str(error)
-            )
+            causes = _CAUSE.findall(str(error))
             cause = (causes or [str(error)])[-1][:300]
             log("A rank failed.")
     raise DnmError(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
@@ -94,19 +95,12 @@ def train_ranks(
     """Run a rank on each partition of packed blocks, from a saved `state` if there is one."""
 
     def task(batches: Batches) -> Batches:
-        rank = task_number()
+        threads, gpus = task_threads(), task_gpus()
         with rendezvous() if settings.workers > 1 else nullcontext():
             trained = train_rank(
-                unpack(batches),
-                rows_each,
-                used,
-                settings,
-                task_threads(),
-                on_epoch,
-                state,
-                task_gpus(),
+                unpack(batches), rows_each, used, settings, threads, on_epoch, state, gpus
             )
-        yield pack(trained, key=rank)
+        yield pack(trained, key=task_number())
 
     return list(gathered(shards.mapInArrow(task, PACKED, barrier=settings.workers > 1)))
 
@@ -115,11 +109,10 @@ def _blocks(
     extractor: Extractor,
     preparation: Preparation,
     settings: Settings,
-    weight: str | None,
     fraction: float,
     batches: Batches,
 ) -> Batches:
-    random = task_random(settings.seed)
+    random, weight = task_random(settings.seed), extractor.choice.weight
     size = min(max(_BATCH_VALUES // extractor.width, 256), 2**16)
     for batch in _in_equal_batches(batches, size):
         batch = batch if fraction == 1 else batch.filter(random.random(len(batch)) < fraction)
@@ -130,7 +123,7 @@ def _blocks(
 
 
 def _in_equal_batches(batches: Batches, size: int) -> Batches:
-    """The same rows, `size` at a time, so that the shuffle does not depend on how they are stored.
+    """Cut the rows into batches of `size`, so that the shuffle does not depend on their storage.
 
     A resumed run copies only the columns that it uses, which cuts the rows in other places.
     """

@@ -1,8 +1,7 @@
 """A comparison on Spark: one bounded sample of the table, and a task per trial."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from dnm_spark.som.rows import Rows
 from dnm_spark.spark.io.table import SparkTable
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.runtime.broadcast import broadcast
+from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.runtime.tasks import task_random, task_threads
 from dnm_spark.storage.relay import post
 from dnm_spark.tables.columns import find
@@ -28,14 +28,16 @@ MAX_ROWS, MAX_VALUES = 1_000_000, 128_000_000
 
 
 def draw_sample(table: SparkTable, settings: Settings, split: str | None) -> tuple[Sample, int]:
-    """The scaled rows, or a random share of a large table's; and the number in the table."""
+    """Bring the prepared rows to the driver, or a random share of a large table's.
+
+    Also returns the number of rows in the table.
+    """
     split = split and find(split, table.layout.numeric)
     settings = settings.changed({"exclude": [*settings.exclude, *([split] if split else [])]})
     # No result names a row, so the id's place is free to carry the split.
     choice, derivation = chosen(table, settings)
-    selection, preparation = learn_preparation(
-        table, replace(choice, id=split), derivation, settings
-    )
+    choice = replace(choice, id=split)
+    selection, preparation = learn_preparation(table, choice, derivation, settings)
     fraction = min(MAX_ROWS, MAX_VALUES / preparation.n_features) / preparation.rows
     extractor, weight = selection.extractor, selection.choice.weight
 
@@ -60,24 +62,15 @@ def run_trials(
     trials: Sequence[Sequence[Settings]],
     progress: Path,
 ) -> list[Outcome]:
-    """Each finished trial leaves a note in `progress`."""
+    """Run each trial as a task. A finished one posts a line in the folder `progress`."""
     fetch = broadcast(spark, sample, sample.rows.values.nbytes)
-    numbers = spark.range(len(trials), numPartitions=len(trials))
-    task = partial(_trials, fetch, design, trials, progress)
-    return list(gathered(numbers.mapInArrow(task, PACKED)))
 
-
-def _trials(
-    sample: Callable[[], Sample],
-    design: Design,
-    trials: Sequence[Sequence[Settings]],
-    progress: Path,
-    batches: Batches,
-) -> Batches:
-    for number in (number for batch in batches for number in batch["id"].to_pylist()):
+    def trial(number: int) -> Batches:
         with threadpool_limits(task_threads()):
-            yield from map(pack, run_trial(sample(), design, trials[number], task_threads()))
+            yield from map(pack, run_trial(fetch(), design, trials[number], task_threads()))
         post(progress / str(number), "done")
+
+    return list(gathered(Scan.of_tasks(spark, len(trials), pa.schema([]), trial).map(iter, PACKED)))
 
 
 def _is_test(parts: pd.Series, column: str) -> np.ndarray:

@@ -32,24 +32,22 @@ _SKY_POSITION = re.compile(r"(?i)(coord_|_)?(ra|dec?|alpha|delta)_?(j2000|icrs|d
 def predict(
     source: ModelInput, model: Model, reference: Reference, covered: np.ndarray, extrapolate: bool
 ) -> Scan:
-    """The rows' places, `prediction`, `probability` or `uncertainty`, and `covered`.
+    """Place the rows, and add `prediction`, `probability` or `uncertainty`, and `covered`.
 
-    `covered` tells for each neuron whether the reference has rows in its part of the map.
+    The argument `covered` has, for each neuron, whether the reference has rows in its part of the
+    map.
     """
     classes, reach, least_known = reference.classes, reference.reach, reference.least_known
-    fetch = broadcast(
-        source.rows.frame.sparkSession,
-        (reference.method(reference.vectors, reference.bmus, reference.values), covered),
-        reference.bmus.nbytes * (model.n_latent + 4) + len(covered),
-    )
+    method = reference.method(reference.vectors, reference.bmus, reference.values)
+    n_bytes = reference.bmus.nbytes * (model.n_latent + 4) + len(covered)
+    fetch = broadcast(source.rows.frame.sparkSession, (method, covered), n_bytes)
 
     def answers(model: Model, encoded: Encoded, found: Matches) -> list[pa.Array]:
         (lookup, covered), neuron, threads = fetch(), found.neurons[:, 0], task_threads()
         lost = neuron == NO_NEURON
         # Missing values stay missing, so that the answer is as wide as the row leaves it.
-        vectors = np.where(
-            lost[:, None], 0, for_training(encoded.rows, model.settings.metric).values
-        )
+        values = for_training(encoded.rows, model.settings.metric).values
+        vectors = np.where(lost[:, None], 0, values)
         inside = covered[neuron] & (known_share(model, encoded) >= least_known)
         inside &= reach.holds(lookup.gaps(vectors, threads), encoded.unexplained)
         withheld = lost | ~(inside | extrapolate)

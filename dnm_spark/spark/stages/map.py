@@ -1,8 +1,8 @@
-"""Partitions as a source of per-neuron sums. Rows stay on the executors."""
+"""The map's epochs on Spark. Rows stay on the executors, and only per-neuron sums come back."""
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial, reduce
 
 import numpy as np
@@ -32,7 +32,7 @@ _TALLY_VALUES = 1 << 18  # few enough to stay in cache
 
 
 class SparkSource:
-    """Latent vectors, which the tasks read again in every epoch."""
+    """Gives the map's training loop its sums, from latent vectors that tasks read each epoch."""
 
     def __init__(
         self, latent: Latent, metric: Metric, tasks: int | None = None, device: Device = "cpu"
@@ -43,6 +43,7 @@ class SparkSource:
         self._whole: np.ndarray | None = None
 
     def summary(self, sampling: Sampling) -> Summary:
+        """Measure the rows' ranges and moments, and draw a sample."""
         rows = self._rows
 
         def pieces(batches: Batches) -> Iterator[Summary]:
@@ -53,13 +54,12 @@ class SparkSource:
         return summary
 
     def embedding(self, codebook: np.ndarray) -> Embedding:
+        """Compare the distribution of each feature between the rows and the neurons."""
         rows, edges = self._rows, edges_of(codebook)
 
         def pieces(batches: Batches) -> Iterator[Histograms]:
             size = max(_TALLY_VALUES // len(edges), edges.shape[1])
-            return (
-                Histograms.of(few, edges) for part in rows(batches) for few in part.batches(size)
-            )
+            return (Histograms.of(x, edges) for part in rows(batches) for x in part.batches(size))
 
         tally = reduced(self._scan, pieces, partial(reduce, operator.add))
         assert tally is not None
@@ -68,6 +68,7 @@ class SparkSource:
     def sums(
         self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int
     ) -> np.ndarray:
+        """Run one epoch: add up a `fraction` of the rows by their nearest neuron."""
         total = fixed.empty(codebook.shape[0] * codebook.shape[1])
         with spark_work():  # frees the executors' copies of this codebook
             for neurons, sums in self.results(codebook, fixed, fraction, seed):
@@ -77,7 +78,10 @@ class SparkSource:
         return total
 
     def _check_unchanged(self, whole: np.ndarray) -> None:
-        """The same rows have the same integer sum, whichever neurons they went to."""
+        """Refuse rows that changed since the last epoch.
+
+        The same rows have the same integer sum, whichever neurons they went to.
+        """
         if self._whole is not None and not np.array_equal(whole, self._whole):
             raise DnmError(
                 "The rows changed from one pass to the next; write the DataFrame to a table first."
@@ -87,10 +91,20 @@ class SparkSource:
     def results(
         self, codebook: np.ndarray, fixed: FixedPoint, fraction: float, seed: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """All that reaches the driver in an epoch: (neurons, their sums), in bounded fetches."""
+        """Yield an epoch's sums as (neurons, their sums), in fetches of bounded size."""
         fetch = broadcast(self._scan.frame.sparkSession, codebook, codebook.nbytes)
-        how = self._metric, self._device, fixed, fraction, seed
-        sums = self._scan.map(partial(_partition_sums, self._rows, fetch, *how), PACKED)
+        read, metric, device = self._rows, self._metric, self._device
+
+        def partition_sums(batches: Batches) -> Batches:
+            threads, size = task_threads(), _neurons_per_block(fixed)
+            adder = new_adder(fetch(), metric, fixed, threads, device, task_gpu())
+            for rows in read(batches):
+                adder.add(rows.share(fraction, seed, threads))
+            own = adder.sums()
+            for first in range(0, len(own), size):
+                yield from _touched(first, own[first : first + size])
+
+        sums = self._scan.map(partition_sums, PACKED)
         n_neurons, row_bytes = codebook.shape[0] * codebook.shape[1], 8 * fixed.columns
         if n_neurons * row_bytes * self._tasks > _BLOCK_BYTES:  # otherwise not worth a shuffle
             reducers = math.ceil(n_neurons * row_bytes / _REDUCER_BYTES)
@@ -105,26 +119,6 @@ class SparkSource:
 def _rows(n_latent: int, metric: Metric, batches: Batches) -> Iterator[Rows]:
     whole = in_batches_of(batches, SEARCH_BYTES)
     return (for_training(stored_rows(batch, n_latent), metric) for batch in whole)
-
-
-def _partition_sums(
-    read: Callable[[Batches], Iterator[Rows]],
-    codebook: Callable[[], np.ndarray],
-    metric: Metric,
-    device: Device,
-    fixed: FixedPoint,
-    fraction: float,
-    seed: int,
-    batches: Batches,
-) -> Batches:
-    threads = task_threads()
-    adder = new_adder(codebook(), metric, fixed, threads, device, task_gpu())
-    for rows in read(batches):
-        adder.add(rows.share(fraction, seed, threads))
-    sums = adder.sums()
-    size = _neurons_per_block(fixed)
-    for first in range(0, len(sums), size):
-        yield from _touched(first, sums[first : first + size])
 
 
 def _add_up(fixed: FixedPoint, batches: Batches) -> Batches:

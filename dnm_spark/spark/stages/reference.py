@@ -42,7 +42,10 @@ _MEASURED = {
 
 @dataclass(frozen=True)
 class Reference:
-    """Arrays other than `usable` have an entry for each usable row."""
+    """A reference table on the map: its rows, their neurons and their answers.
+
+    Arrays other than `usable` have an entry for each usable row.
+    """
 
     rows: pa.Table  # `id`, `label` (the column as it is), passed columns and each row's place
     names: dict[str, str]  # what `id` and `label` are called in results
@@ -57,6 +60,7 @@ class Reference:
 
     @property
     def method(self) -> type[ClassLookup] | type[ValueLookup]:
+        """The lookup that suits the answers: of values or of classes."""
         return ValueLookup if self.classes is None else ClassLookup
 
 
@@ -141,9 +145,8 @@ def _check_on_map(
     assert model.codebook is not None
     assert model.outlier_model is not None
     codebook, step = model.codebook.reshape(model.lattice.size, -1), len(bmus) // 10_000 + 1
-    variance = codebook.var(axis=0, dtype=float).sum() / max(
-        1 - model.outlier_model.map_share, 0.01
-    )
+    explained = max(1 - model.outlier_model.map_share, 0.01)
+    variance = codebook.var(axis=0, dtype=float).sum() / explained
     squares = np.square(vectors[::step] - codebook[bmus[::step]], dtype=float).sum(axis=1)
     unexplained = np.median(squares) / (variance or np.inf)
     unexplained += 0 if errors is None else np.median(errors)

@@ -54,9 +54,8 @@ def find_results(
     map_row, map_col = np.divmod(neuron, lattice.cols)
     columns = {"neuron": neuron, "map_row": map_row, "map_col": map_col}
     columns |= {"umatrix": heights.ravel(), "cluster": model.clusters}
-    columns |= aggregates.per_neuron(
-        placed.frame("id", "neuron", "distance", "outlier_score"), len(neuron)
-    )
+    distances = placed.frame("id", "neuron", "distance", "outlier_score")
+    columns |= aggregates.per_neuron(distances, lattice.size)
     if has_labels := "label" in placed.names:
         columns |= aggregates.labels_per_neuron(placed.frame("neuron", "label"), len(neuron))
     neurons = pa.table(columns)

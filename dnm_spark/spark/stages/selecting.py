@@ -47,8 +47,7 @@ def with_selected(rows: Scan, condition: Condition, passed: Mapping[str, Sequenc
     # Spark has no unsigned integers, so an id comes back as a decimal.
     schema = pa.schema([*map(rows.schema.field, results), ("selected", pa.bool_())])
     return marked.then(
-        lambda batches: (batch.rename_columns(schema.names).cast(schema) for batch in batches),
-        schema,
+        lambda rows: (x.rename_columns(schema.names).cast(schema) for x in rows), schema
     )
 
 

@@ -1,4 +1,4 @@
-"""A model as a function of a DataFrame's columns, which leaves its other columns in Spark."""
+"""A model as a Spark function of some columns, which leaves a DataFrame's other columns alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
