@@ -14,10 +14,11 @@ from dnm_spark.estimator import SOM
 
 
 class MapFeatures(TransformerMixin, BaseEstimator):
-    """Appends each row's map position, from -1 to 1, and the classes' shares round it.
+    """Adds each row's position on a map, and the share of each class near it, as features.
 
-    As with scikit-learn's `TargetEncoder`, `fit_transform` takes a row's shares from other folds,
-    so that its own label does not reach its features. Scale the features first.
+    The position runs from -1 to 1 along each side. The shares are among about the 20 nearest
+    training rows. As with scikit-learn's `TargetEncoder`, `fit_transform` takes a row's shares from
+    other folds, so that its own label does not leak into its features. Scale the features first.
 
     Parameters
     ----------
@@ -25,6 +26,13 @@ class MapFeatures(TransformerMixin, BaseEstimator):
         The map to train; by default `SOM()`.
     shares : bool
         False appends only the position, as the paper does, and needs no labels.
+
+    Attributes
+    ----------
+    som_ : SOM
+        The trained map.
+    classes_ : array of shape (classes,)
+        The classes, in the order of their columns of shares.
     """
 
     def __init__(self, som: SOM | None = None, shares: bool = True) -> None:
@@ -32,12 +40,35 @@ class MapFeatures(TransformerMixin, BaseEstimator):
         self.shares = shares
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        """Train the map on `X`, (rows, features), and count the classes `y` on it."""
+        """Train the map, and count the classes on it.
+
+        Parameters
+        ----------
+        X : array of shape (rows, features)
+        y : array of shape (rows,), optional
+            Each row's class. It is required unless `shares` is False.
+
+        Returns
+        -------
+        self
+        """
         self._fit(X, y)
         return self
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike | None = None) -> np.ndarray:
-        """Fit, and return `transform(X)` with each row's shares taken from other folds."""
+        """Fit, and add the new columns to the training rows, with shares from other folds.
+
+        Parameters
+        ----------
+        X : array of shape (rows, features)
+        y : array of shape (rows,), optional
+            As for `fit`.
+
+        Returns
+        -------
+        array of shape (rows, features + 2 + classes)
+            The same columns as `transform` gives.
+        """
         values, classes = self._fit(X, y)
         shares = np.zeros((len(values), len(self.classes_)))
         bmus = self.som_.labels_
@@ -47,7 +78,17 @@ class MapFeatures(TransformerMixin, BaseEstimator):
         return self._joined(values, self.som_._positions(bmus), shares)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Return `X` with more columns: two for the position, and one per class."""
+        """Add the position and the class shares to new rows.
+
+        Parameters
+        ----------
+        X : array of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows, features + 2 + classes)
+            `X`, the position down and across the map, and with `shares` a column per class.
+        """
         check_is_fitted(self)
         values = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
         positions = self.som_.transform(values)
@@ -80,13 +121,22 @@ class MapFeatures(TransformerMixin, BaseEstimator):
 class MapEnsemble(ClassifierMixin, BaseEstimator):
     """A classifier on `MapFeatures`, averaged with the same classifier on the features alone.
 
-    The first is the better near training rows; the second steadies it far from them.
+    The first does better near the training rows, and the second is more reliable far from them.
 
     Parameters
     ----------
     estimator : classifier with `predict_proba`, optional
         By default an MLP.
     som : SOM, optional
+        The map to train; by default `SOM()`.
+
+    Attributes
+    ----------
+    features_ : MapFeatures
+        The fitted map and its class shares.
+    with_map_, alone_ : classifier
+        The fitted copies of `estimator`, with and without the map's columns.
+    classes_ : array of shape (classes,)
     """
 
     def __init__(self, estimator: Any = None, som: SOM | None = None) -> None:
@@ -94,7 +144,18 @@ class MapEnsemble(ClassifierMixin, BaseEstimator):
         self.som = som
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train the map and both classifiers on `X`, (rows, features), and the classes `y`."""
+        """Train the map and both classifiers.
+
+        Parameters
+        ----------
+        X : array of shape (rows, features)
+        y : array of shape (rows,)
+            Each row's class.
+
+        Returns
+        -------
+        self
+        """
         X, y = validate_data(self, X, y)
         base = MLPClassifier(random_state=0) if self.estimator is None else self.estimator
         self.features_ = MapFeatures(self.som)
@@ -103,13 +164,32 @@ class MapEnsemble(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Return the mean of both classifiers' probabilities, (rows, classes)."""
+        """Average the two classifiers' probabilities.
+
+        Parameters
+        ----------
+        X : array of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            The columns are in the order of `classes_`.
+        """
         check_is_fitted(self)
         X = validate_data(self, X, reset=False)
         with_map = self.with_map_.predict_proba(self.features_.transform(X))
         return (with_map + self.alone_.predict_proba(X)) / 2
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return each row's most probable class."""
+        """Predict each row's most probable class.
+
+        Parameters
+        ----------
+        X : array of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]

@@ -1,4 +1,4 @@
-"""Whether a map is trained: half how well it covers the rows, and half how well it is ordered."""
+"""The convergence measures, which say whether a map fits its rows and is well ordered."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ POPSOM_SAMPLE = 50
 
 
 def convergence_measures(embedding: Embedding, topographic_accuracy: float) -> dict[str, Any]:
+    """Return the embedding and convergence measures, under their keys in `metrics.json`."""
     accuracy, agreement = embedding.accuracy, embedding.agreement
     return {
         "feature_significance": embedding.significance.tolist(),
@@ -23,9 +24,13 @@ def convergence_measures(embedding: Embedding, topographic_accuracy: float) -> d
 
 
 def convergence(embedding: float, topographic_accuracy: float) -> float:
+    """Average an embedding score and the topographic accuracy, as popsom does."""
     return (embedding + topographic_accuracy) / 2
 
 
 def sampled_topographic_accuracy(apart: np.ndarray, random: np.random.Generator) -> float:
-    """popsom's estimate from 50 rows. `apart` is whether each row's two best units do not touch."""
+    """Estimate the topographic accuracy from 50 random rows, as popsom does.
+
+    `apart` says for each row whether its two nearest neurons do not touch.
+    """
     return 1 - float(random.choice(apart, min(POPSOM_SAMPLE, len(apart)), replace=False).mean())

@@ -12,7 +12,11 @@ ROWS_PER_CELL = 10  # a fair reference leaves such a cell empty once in thousand
 
 
 class Coverage:
-    """Judged in cells that a fair reference would fill, as it cannot fill a fine map's neurons.
+    """Which parts of a map a reference table covers.
+
+    A reference has too few rows to fill a fine map's neurons. So the map is divided into cells,
+    each of which would get `ROWS_PER_CELL` rows from a random sample of the reference's size. A
+    cell is covered if it has any.
 
     `bmus` are the reference rows' neurons, and `hits` the table's rows per neuron.
     """
@@ -27,13 +31,16 @@ class Coverage:
         self.covered: np.ndarray = self._counts[self._cells] > 0
 
     def weights(self, hits: np.ndarray) -> np.ndarray:
-        """How many of a table's or selection's `hits` each reference row stands for."""
+        """Return how many rows each reference row stands for, given the `hits` per neuron."""
         cells = self._cells[self._bmus]
         return np.bincount(self._cells, hits)[cells] / self._counts[cells]
 
 
 def uncovered_regions(hits: np.ndarray, lattice: Lattice, covered: np.ndarray) -> pd.DataFrame:
-    """The neurons with `hits` of uncovered rows, by connected region; 0 has the most rows."""
+    """List the neurons that hold uncovered rows, grouped into connected regions.
+
+    `hits` counts each neuron's uncovered rows. Region 0 has the most.
+    """
     parts = csgraph.connected_components(touching(lattice, ~covered | (hits > 0)))[1]
     neurons = np.flatnonzero(hits)
     sizes = np.bincount(parts[neurons], hits[neurons])
@@ -45,7 +52,10 @@ def uncovered_regions(hits: np.ndarray, lattice: Lattice, covered: np.ndarray) -
 
 
 def distribution(values: np.ndarray, weights: np.ndarray, classes: pa.Array | None) -> pa.Table:
-    """Per class, or bin from `low` to `high`: its share of the weight, and of the rows."""
+    """Tabulate the reference's answers, with and without `weights`.
+
+    There is a row per class or, for numbers, per bin from `low` to `high`.
+    """
     if classes is None:
         # Sixty equal bins for the bulk, and one for each tail, which may reach far.
         bulk = np.linspace(np.quantile(values, 0.001), np.quantile(values, 0.999), 61)

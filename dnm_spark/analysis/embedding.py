@@ -1,6 +1,6 @@
-"""How well the neurons, taken as a sample, stand for the rows: popsom's embedding accuracy.
+"""Whether the neurons are distributed like the rows: popsom's embedding accuracy.
 
-It needs only a `Histograms` of the rows, and tallies of partitions add up.
+It needs only the rows' `Histograms`, so it works on a table of any size.
 """
 
 import math
@@ -21,11 +21,14 @@ _MOST_EDGE_VALUES = 1 << 21
 
 @dataclass(frozen=True)
 class Histograms:
+    """Each feature's moments and histogram over some rows. Those of partitions add up."""
+
     moments: Moments
     bins: np.ndarray  # per feature, the weight below each edge, on it, ..., and above the last
 
     @classmethod
     def of(cls, rows: Rows, edges: np.ndarray) -> Self:
+        """Tally `rows` in the bins between `edges`, (features, edges)."""
         values, weights = read_only(rows.values), read_only(rows.weights_or_ones())
         return cls(Moments.of(values, rows.weights), _bins(values, weights, read_only(edges)))
 
@@ -34,7 +37,10 @@ class Histograms:
 
 
 def edges_of(codebook: np.ndarray) -> np.ndarray:
-    """Each feature's sorted neuron values, (features, edges); evenly thinned on a large map."""
+    """Choose each feature's histogram edges, (features, edges).
+
+    They are the neurons' sorted values, evenly thinned on a large map.
+    """
     by_feature = np.sort(codebook.reshape(-1, codebook.shape[-1]).T, axis=1)
     n_features, n_neurons = by_feature.shape
     count = min(n_neurons, _MOST_EDGES, max(_MOST_EDGE_VALUES // n_features, 64))
@@ -42,7 +48,10 @@ def edges_of(codebook: np.ndarray) -> np.ndarray:
 
 
 class Embedding:
-    """Compares a codebook with the tally of some rows at `edges_of(codebook)`."""
+    """Compares the distribution of the neurons with that of the rows, feature by feature.
+
+    `tally` holds the rows' `Histograms` at `edges_of(codebook)`.
+    """
 
     def __init__(self, codebook: np.ndarray, tally: Histograms) -> None:
         self._codebook, self._bins = codebook, tally.bins
@@ -57,7 +66,7 @@ class Embedding:
 
     @property
     def accuracy(self) -> float:
-        """The significance of the features on which an F-test and Welch's find no difference."""
+        """The summed significance of the features that pass both an F-test and Welch's test."""
         m, n = self._neurons.present, self._rows.present
         u, v = self._neurons.sample_variance, self._rows.sample_variance
         gap = np.abs(self._neurons.mean - self._rows.mean)
@@ -72,7 +81,7 @@ class Embedding:
 
     @property
     def ks_pvalues(self) -> np.ndarray:
-        """Of each feature's two-sample Kolmogorov-Smirnov test."""
+        """Each feature's p-value in a two-sample Kolmogorov-Smirnov test."""
         neurons = self._codebook.reshape(-1, self._codebook.shape[-1])
         edges, m = edges_of(self._codebook), len(neurons)
         own = _bins(read_only(neurons), read_only(np.ones(m)), read_only(edges))
@@ -83,6 +92,7 @@ class Embedding:
 
     @property
     def ks_accuracy(self) -> float:
+        """Like `accuracy`, with the Kolmogorov-Smirnov test."""
         return float(self.significance[self.ks_pvalues > ALPHA].sum())
 
     @property

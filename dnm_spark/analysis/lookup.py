@@ -1,8 +1,8 @@
-"""Classes and values for any row, from a reference table laid on a map.
+"""Predicting a class or a value for any row, from a reference table placed on a map.
 
-Each neuron keeps a summary of its reference rows, and their mean vector. A row draws on the neurons
-whose means lie nearest to it, until it has heard from enough rows: on a coarse map that is one
-neuron, and on a fine one, where most are empty, several.
+The reference rows are grouped by neuron. A prediction uses the groups whose mean vectors are
+nearest to the row, and takes them until they hold `ENOUGH_ROWS` rows. On a coarse map one group
+may be enough; on a fine map each may have a single row.
 """
 
 from collections.abc import Iterator
@@ -23,6 +23,11 @@ _CHUNK = 1 << 16
 
 
 class _Borrowing:
+    """What both lookups share: finding the groups of reference rows that are nearest to a row.
+
+    A group is the reference rows of one neuron.
+    """
+
     falloff: int  # of a source's weight with its distance
 
     def __init__(self, vectors: np.ndarray, bmus: np.ndarray, _: np.ndarray) -> None:
@@ -42,7 +47,7 @@ class _Borrowing:
     def out_of_fold(
         cls, vectors: np.ndarray, bmus: np.ndarray, answers: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Self]]:
-        """A mask of each fold of the rows, with a lookup made from the other rows."""
+        """Yield a mask of each fold of the reference, with a lookup built from the other folds."""
         # By content, so that copies of a row share a fold and cannot vouch for each other.
         folds = Rows(vectors).keys(0) % FOLDS
         for own in (folds == fold for fold in np.unique(folds)):
@@ -58,7 +63,10 @@ class _Borrowing:
         return self._search
 
     def _sources(self, vectors: np.ndarray, threads: int) -> Iterator[tuple[np.ndarray, ...]]:
-        """Chunk by chunk, each row's neurons and their shares, both (rows, sources)."""
+        """Yield, in chunks of rows, each row's nearest groups and their weights.
+
+        Both have the shape (rows, groups used), and a row's weights add up to 1.
+        """
         search, count = self._searcher(threads), min(ENOUGH_ROWS + 1, len(self._centres))
         for start in range(0, len(vectors), _CHUNK):
             near, distances = search.nearest(vectors[start : start + _CHUNK], count=count)
@@ -70,7 +78,10 @@ class _Borrowing:
 
 
 class ClassLookup(_Borrowing):
-    """`classes` count from 0. The reference's `vectors` (n, features) have no missing values."""
+    """Predicts a class from the classes of the nearest reference rows.
+
+    `classes` count from 0. The reference's `vectors` (n, features) have no missing values.
+    """
 
     falloff = 2
 
@@ -80,7 +91,7 @@ class ClassLookup(_Borrowing):
         self._shares = sparse.csr_array(counts / self._counts[:, None])
 
     def probabilities(self, vectors: np.ndarray, threads: int = 1) -> sparse.csr_array:
-        """Shape (rows, classes)."""
+        """Return each class's weighted share of the nearest reference rows, (rows, classes)."""
         parts = [self._shares[:0]]
         for near, weights in self._sources(vectors, threads):
             starts = np.arange(len(near) + 1) * near.shape[1]
@@ -96,6 +107,8 @@ class ClassLookup(_Borrowing):
 
 
 class ValueLookup(_Borrowing):
+    """Predicts a number, such as a redshift, from the values of the nearest reference rows."""
+
     falloff = 1
 
     def __init__(self, vectors: np.ndarray, bmus: np.ndarray, values: np.ndarray) -> None:
@@ -104,7 +117,11 @@ class ValueLookup(_Borrowing):
         self._medians, self._variances = groups.median().to_numpy(), groups.var(ddof=0).to_numpy()
 
     def predict(self, vectors: np.ndarray, threads: int = 1) -> tuple[np.ndarray, ...]:
-        """The mean of the sources' main group, and the spread of all of them round it."""
+        """Return each row's predicted value and its uncertainty.
+
+        The value is the weighted mean of the nearest groups' medians, without those that lie far
+        from the rest. The uncertainty is the spread of all the groups' rows round it.
+        """
         parts = [np.empty((2, 0))]
         for near, weights in self._sources(vectors, threads):
             values = self._medians[near]

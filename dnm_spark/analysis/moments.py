@@ -11,6 +11,8 @@ from dnm_spark.som.compiled import kernel, read_only
 
 @dataclass(frozen=True)
 class Moments:
+    """Each feature's count, mean and sum of squares. `a + b` merges those of two batches."""
+
     rows: int
     present: np.ndarray  # rows that have the feature
     mass: np.ndarray  # their weight
@@ -19,16 +21,19 @@ class Moments:
 
     @staticmethod
     def of(values: np.ndarray, weights: np.ndarray | None) -> "Moments":
+        """Measure `values`, (rows, features), leaving out NaN."""
         weights = read_only(np.ones(len(values)) if weights is None else weights)
         return Moments(len(values), *_moments(read_only(values.T), weights))
 
     @staticmethod
     def of_sparse(values: Any) -> "Moments":
+        """Measure a sparse matrix, whose rows count equally and have no missing values."""
         n, mean = values.shape[0], values.mean(axis=0)
         squares = np.maximum(values.power(2).sum(axis=0) - n * mean**2, 0)
         return Moments(n, np.full(len(mean), n), np.full(len(mean), float(n)), mean, squares)
 
     def of_some(self, which: Sequence[bool]) -> "Moments":
+        """Keep only the features that the mask `which` selects."""
         parts = self.present, self.mass, self.mean, self.squares
         return Moments(self.rows, *(np.compress(which, part) for part in parts))
 

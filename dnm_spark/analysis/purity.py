@@ -7,14 +7,17 @@ from dnm_spark.som.lattice import Lattice
 
 
 def class_counts(groups: np.ndarray, classes: np.ndarray, n_groups: int) -> sparse.csr_array:
-    """Rows per (group, class). Those with a negative group or class are not counted."""
+    """Count the rows of each class in each group, as (groups, classes).
+
+    A row with a negative group or class is not counted.
+    """
     known = (groups >= 0) & (classes >= 0)
     shape = n_groups, max(classes.max(initial=0), 0) + 1
     return sparse.csr_array((np.ones(known.sum()), (groups[known], classes[known])), shape)
 
 
 def commonest(counts: sparse.csr_array) -> np.ndarray:
-    """Each group's commonest class, the lowest of equals; -1 for a group with no rows."""
+    """Return each group's commonest class, or -1 if it has no rows. The lowest wins a tie."""
     cells, best = counts.tocoo(), np.full(counts.shape[0], -1)
     order = np.lexsort((cells.col, -cells.data, cells.row))
     groups, firsts = np.unique(cells.row[order], return_index=True)
@@ -23,7 +26,10 @@ def commonest(counts: sparse.csr_array) -> np.ndarray:
 
 
 def purity(counts: sparse.csr_array) -> tuple[float, float]:
-    """The commonest class's share of a group: weighted by size (micro), and not (macro).
+    """Return the micro and macro purity of `class_counts`.
+
+    A group's purity is the share of its rows that have its commonest class. Micro purity averages
+    that over rows, and macro purity over groups.
 
     Micro purity over clusters is popsom's homogeneity.
     """
@@ -32,7 +38,10 @@ def purity(counts: sparse.csr_array) -> tuple[float, float]:
 
 
 def neighbour_agreement(classes: np.ndarray, lattice: Lattice) -> float:
-    """Among pairs of touching neurons that both have a class, the share with the same one."""
+    """Return the share of pairs of touching neurons that have the same class.
+
+    Neurons without a class, marked -1, are left out.
+    """
     neighbours = lattice.neighbours()
     own, other = classes[:, None], classes[neighbours]
     pairs = (neighbours >= 0) & (own >= 0) & (other >= 0)

@@ -9,14 +9,17 @@ from dnm_spark.som.neighbourhood import gaussian
 
 
 def smoothed(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """popsom's smoothing on up to 500 neurons, and that share of a finer map; shape (size,)."""
+    """Blur the U-matrix with a Gaussian, and return it flat, (neurons,).
+
+    The width is popsom's on up to 500 neurons, and grows with the sides of a larger map.
+    """
     sigma = math.sqrt(2 * max(lattice.size / 500, 1))
     spread = gaussian(np.stack([umatrix, np.ones_like(umatrix)], -1), lattice, sigma, 8, threads=1)
     return (spread[..., 0] / spread[..., 1]).ravel()
 
 
 def centroids(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """The neuron at which each neuron's walk down the smoothed U-matrix ends, (size,)."""
+    """For each neuron, find the local minimum of the smoothed U-matrix that lies downhill."""
     height, downhill = smoothed(umatrix, lattice), np.arange(lattice.size)
     for neighbour in lattice.neighbours().T:
         # Equal heights drain to the lowest neuron, so that a flat region is one basin.
@@ -27,7 +30,7 @@ def centroids(umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
 
 
 def walk_ends(steps: np.ndarray) -> np.ndarray:
-    """Where each walk stops, given the next step from every place."""
+    """Follow `steps`, which gives each place's successor, and return where each path ends."""
     while not np.array_equal(further := steps[steps], steps):
         steps = further
     return steps

@@ -8,7 +8,7 @@ from dnm_spark.som.lattice import Lattice
 
 
 def nearest_seeds(seeds: np.ndarray, umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """For each neuron, the one of `seeds` that it reaches with the least climbing."""
+    """Assign each neuron to the nearest of `seeds`, by paths that avoid the U-matrix's ridges."""
     cost = (umatrix.ravel() / (umatrix.max() or 1)) ** 2 + 1e-12
     graph = touching(lattice, np.ones(lattice.size, bool))
     graph.data = cost[graph.indices] + cost.repeat(np.diff(graph.indptr))
@@ -16,7 +16,10 @@ def nearest_seeds(seeds: np.ndarray, umatrix: np.ndarray, lattice: Lattice) -> n
 
 
 def equal_cells(hits: np.ndarray, count: int, umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """Each neuron's cell, from 0: at most `count` of them, with about equally many hits."""
+    """Divide the map into at most `count` cells with about equally many hits.
+
+    Returns each neuron's cell, numbered from 0.
+    """
     # Seeds are spaced evenly along a Z-order curve, which also spaces them evenly on the map.
     row, col = np.divmod(np.arange(lattice.size), lattice.cols)
     bits = range(max(lattice.shape).bit_length())
@@ -27,7 +30,7 @@ def equal_cells(hits: np.ndarray, count: int, umatrix: np.ndarray, lattice: Latt
 
 
 def touching(lattice: Lattice, among: np.ndarray) -> sparse.csr_array:
-    """The graph of neighbours within the mask `among`."""
+    """Build the adjacency matrix of the neurons that touch, within the mask `among`."""
     neighbours = np.ascontiguousarray(lattice.neighbours())
     real = (neighbours >= 0) & among[:, None] & among[neighbours]
     starts = np.append(0, np.cumsum(real.sum(axis=1))).astype(np.int32)

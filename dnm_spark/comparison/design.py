@@ -47,7 +47,10 @@ class Design:
     paper: bool = False  # Zheng and Hamel's protocol
 
     def trials(self, values: Mapping[str, Any]) -> list[list[Settings]]:
-        """Per autoencoder and seed, the settings of each map. `autoencoder` and `map` are lists."""
+        """List the trials: for each autoencoder and seed, the settings of each map.
+
+        In `values`, `autoencoder` and `map` may be lists.
+        """
         values = {name: value for name, value in values.items() if value is not None}
         kinds = listed(values.pop("autoencoder", ["none", *AUTOENCODERS]))
         shapes = values.pop("map", "20x25")
@@ -71,7 +74,7 @@ class Design:
         return ("online", "batch") if self.paper else ("batch",)
 
     def candidates(self, settings: Settings, algorithm: str) -> Iterator[dict[str, Any]]:
-        """The arguments of each `SOM` to train; the one that converges best is scored."""
+        """Yield the arguments of each `SOM` to train. The one that converges best is scored."""
         options = settings.map_options()
         options["random_state"] = options.pop("seed")
         if not self.paper:
@@ -92,7 +95,7 @@ class Design:
                 yield options | {"neighbourhood": "gaussian", "sigma": widths}
 
     def divide(self, sample: Sample, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The training and the test rows; the same for every autoencoder with this seed."""
+        """Split the rows into training and test rows; the split depends only on the seed."""
         order = np.random.default_rng(seed).permutation(len(sample.classes))
         if sample.is_test is None:
             test, train = np.split(order, [self.test_rows or round(TEST_SHARE * len(order))])

@@ -1,4 +1,7 @@
-"""One autoencoder and seed of a comparison, in memory. Labels only score the finished maps."""
+"""One trial of a comparison: an autoencoder and its maps, trained in memory for one seed.
+
+Labels are used only to score the finished maps.
+"""
 
 import time
 from collections.abc import Iterator, Sequence

@@ -19,6 +19,8 @@ _IPAC_TYPES = re.compile(r"(\|[ -]*+(char|date|double|float|int|integer|long|rea
 
 
 class Aligned(NamedTuple):
+    """The header of a table of aligned columns, with which astropy parses its rows."""
+
     format: str  # astropy's name for it
     header: list[str]
     end: int  # the number of lines above the first row
@@ -28,7 +30,7 @@ class Aligned(NamedTuple):
         return self.format in ("ipac", "cds")
 
     def cells(self, lines: list[str]) -> pa.Table:
-        """These rows as a table, whose plain columns are text unless the header types them."""
+        """Parse these rows. Plain columns stay text unless the header declares their types."""
         try:
             from astropy.io import ascii
         except ImportError:
@@ -61,7 +63,7 @@ class Aligned(NamedTuple):
 
 
 def recognise(lines: Sequence[str]) -> Aligned | None:
-    """The layout of a file with these first lines, if it is one of astropy's."""
+    """Recognise an aligned table from a file's first lines; None if it is not one."""
     return _ipac(lines) or _cds(lines) or _sextractor(lines) or _ruled(lines)
 
 
@@ -76,7 +78,7 @@ def _ipac(lines: Sequence[str]) -> Aligned | None:
 
 
 def _cds(lines: Sequence[str]) -> Aligned | None:
-    """The journals' machine-readable tables, whose rows follow the last rule."""
+    """Recognise a journal's machine-readable table, whose rows follow the last line of dashes."""
     if not any(line[:24].lower() == "byte-by-byte description" for line in lines):
         return None
     end = max((n for n, line in enumerate(lines, 1) if line[:6] in ("-" * 6, "=" * 6)), default=0)
@@ -98,7 +100,7 @@ def _sextractor(lines: Sequence[str]) -> Aligned | None:
 
 
 def _ruled(lines: Sequence[str]) -> Aligned | None:
-    """Names, perhaps units, and then dashes that span each column."""
+    """Recognise a header of names, perhaps units, and then dashes that span each column."""
     plain = [(n, line) for n, line in enumerate(lines, 1) if line.strip() and line[0] != "#"]
     for at, (end, rule) in enumerate(plain[1:3], 1):
         if "---" in rule and re.fullmatch(r" *+-++( ++-++)++ *+", rule):

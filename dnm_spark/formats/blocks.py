@@ -1,4 +1,4 @@
-"""A block of a text file's lines as an Arrow table."""
+"""Parsing a block of a text file's lines into an Arrow table."""
 
 import re
 from collections.abc import Collection
@@ -31,7 +31,7 @@ _COMMENTED_ROWS = (
 
 
 def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
-    """The requested columns of `block`, which is whole lines from below the header."""
+    """Parse the requested columns of `block`, which is whole lines from below the header."""
     finder = Finder(dialect.kinds)
     kinds = {name: dialect.kinds[name] for name in request.wanted(dialect.kinds)}
     text = set(map(finder.find, [*request.text, *filter(finder.has, request.verbatim)]))
@@ -67,7 +67,7 @@ def parse(block: bytes, dialect: Dialect, request: Request) -> pa.Table:
 
 
 def _without_comments(block: bytes, dialect: Dialect) -> tuple[bytes, list[str]]:
-    """The other lines, and a warning if a comment may have been a row with a name such as #1."""
+    """Drop the comment lines, with a warning if one may be a row with a name such as #1."""
     mark = dialect.comment[:1].encode()
     if mark not in block or not re.search(rf"\n *+{dialect.comment}".encode(), _fed(block)):
         return block, []
@@ -88,14 +88,14 @@ def _without_comments(block: bytes, dialect: Dialect) -> tuple[bytes, list[str]]
 
 
 def _fed(block: bytes) -> bytes:
-    """With a line feed before every line."""
+    """Put a line feed before every line, so that one pattern finds the start of any."""
     return b"\n" + block.replace(b"\r", b"\n")
 
 
 def _delimited(
     block: bytes, dialect: Dialect, kinds: dict[str, CellType], numeric: Collection[str], marks: str
 ) -> pa.Table:
-    """The cells: typed by pyarrow where all are spelled plainly, as they mostly are, or as text."""
+    """Split a block into cells: typed by pyarrow if all are spelled plainly, or else as text."""
     if dialect.separator == " ":
         block = b"\n".join(b" ".join(line.split()) for line in block.splitlines())
     has_quotes = b'"' in block

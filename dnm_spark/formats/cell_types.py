@@ -31,6 +31,8 @@ _ACCOUNTANTS_NEGATIVE = re.compile(r"\(([\d.]++,?\d*+|\d{1,3}(,\d{3})++\.?\d*+)\
 
 
 class CellType(Enum):
+    """What a column of a text file holds."""
+
     TEXT = auto()
     REAL = auto()
     ROUND = auto()  # whole, and some are written like 1.0
@@ -46,11 +48,12 @@ def is_number(cell: str) -> bool:
 
 
 def present(cells: Sequence[str]) -> list[str]:
+    """Drop the cells that mark a missing value."""
     return [cell for cell in cells if cell.lower() not in MISSING]
 
 
 def kind_of(cells: Sequence[str]) -> CellType:
-    """The kind of a column with these cells, of which none is missing."""
+    """Infer a column's type from these cells, of which none is missing."""
     if not cells:
         return CellType.EMPTY
     distinct = set(cells)  # few, among counts and genotypes
@@ -73,7 +76,7 @@ def kind_of(cells: Sequence[str]) -> CellType:
 
 
 class Commas(NamedTuple):
-    """What the commas between a file's digits are."""
+    """What the commas between a file's digits mean: decimal marks, or separators in lists."""
 
     decimal: Sequence[str] = ()  # the columns with decimal commas
     lists: Sequence[str] = ()  # those with lists, such as GATK's allele depths 22,3
@@ -81,7 +84,10 @@ class Commas(NamedTuple):
 
 
 def commas_in(numeric: Mapping[str, Sequence[str]]) -> Commas:
-    """Beside decimal points, commas are decimal only if one must be, as in 0,05."""
+    """Decide what the commas in these numeric columns mean.
+
+    In a file that also has decimal points, they are decimal only if one must be, as in 0,05.
+    """
     commas = {name: [c for c in cells if "," in c] for name, cells in numeric.items()}
     commas = {name: cells for name, cells in commas.items() if cells}
     if not commas:

@@ -24,11 +24,14 @@ _ABOUT_THE_DATA = (
 
 
 class Chosen(NamedTuple):
+    """The format of an input, and the files that hold its rows."""
+
     form: Format
     names: list[str]
     passed_over: list[str]  # files that are not read, and might hold rows
 
     def warn(self, where: str) -> None:
+        """Warn of any files that are not read."""
         if self.passed_over:
             text = f"{where} is read as {self.form.name}, without {some_of(self.passed_over)}."
             warnings.warn(text, DnmWarning, stacklevel=1)
@@ -41,7 +44,11 @@ def choose(
     start: FirstBytes,
     hidden: Iterable[str] = (),
 ) -> Chosen:
-    """`wanted` is the format that the user gave. `hidden` files are at most warned of."""
+    """Choose the format, and which of the files `names` hold the table.
+
+    `wanted` is the format that the user gave, and `where` names the input in messages. `hidden`
+    files are never read, but may get a warning.
+    """
     if not names:
         raise DnmError(f"{where} has no rows (names that start with . or _ are not read).")
     if wanted in (None, "parquet") and (leaves := hats.leaves(names, start, where)):
@@ -94,7 +101,7 @@ def _by_name(
 def _more_tables(
     others: list[str], data: list[str], where: str, start: FirstBytes, wanted: str | None
 ) -> list[str]:
-    """Those of the `.txt` files and the like, beside `.csv` files, that are more of the table."""
+    """Find the `.txt` files and the like that are part of the same table as the `.csv` files."""
     if not others:
         return []
     header = next(filter(None, (_first_cells(start(name)) for name in data)), set())

@@ -1,4 +1,4 @@
-"""One type for a column that files store in several, and casts that change no whole number."""
+"""Choosing one type for a column that files store in several, and casting to it safely."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -52,7 +52,10 @@ def common_type(kinds: Sequence[pa.DataType], values: Values | None = None) -> p
 
 
 def cast_exactly(column: Any, kind: pa.DataType, name: str) -> Any:
-    """The column as a `kind`. Only nanoseconds and a decimal's fraction may be rounded."""
+    """Cast a column to `kind`, or refuse if that would change its values.
+
+    Only nanoseconds and a decimal's fraction may be rounded.
+    """
     if column.type == kind:
         return column
     if column.null_count == len(column):

@@ -51,6 +51,8 @@ csv.field_size_limit(2**31 - 1)  # by default it refuses a cell of over 128 kB
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a text table is written: its first row's offset, separator and column types."""
+
     start: int  # the number of bytes above the first row
     kinds: dict[str, CellType]  # of every column
     separator: str
@@ -64,7 +66,7 @@ class Dialect:
 
 
 def first_lines(lines: Iterable[bytes]) -> list[bytes]:
-    """Enough of a file's lines for `sniff`, however many comments come first."""
+    """Take enough of a file's lines for `sniff`, however many comments come first."""
     head: list[bytes] = []
     rows = row_bytes = all_bytes = 0
     for line in lines:
@@ -79,7 +81,7 @@ def first_lines(lines: Iterable[bytes]) -> list[bytes]:
 
 
 def sniff(head: Sequence[bytes]) -> Dialect:
-    """The dialect of a file that starts with these lines, which have their line ends."""
+    """Work out a file's dialect from its first lines, which still have their line endings."""
     try:
         lines = [line.decode("utf-8-sig").rstrip("\r\n") for line in head]
     except UnicodeDecodeError:
@@ -129,12 +131,12 @@ def sniff(head: Sequence[bytes]) -> Dialect:
 
 
 def is_archive_ecsv(lines: Sequence[str]) -> bool:
-    """Whether it is ECSV that astropy did not write, such as Gaia's, where `null` is no word."""
+    """Whether this is ECSV from an archive such as Gaia's, where `null` is a missing value."""
     return lines[0].startswith("# %ECSV") and "# schema: astropy-2.0" not in lines
 
 
 def comment_pattern(comment: str, separators: str) -> str:
-    """Matches a comment line as group 1, or else a quoted cell, whose lines are no comments."""
+    """Build a pattern that captures comment lines as group 1, and skips over quoted cells."""
     quoted = rf'"(?<![^\r\n{re.escape(separators)}]")(?:[^"]++|"")*+"'
     return rf"(?<![^\r\n])( *+{comment}[^\r\n]*+)|{quoted}"
 
@@ -175,7 +177,7 @@ def _without_comments(lines: list[str]) -> tuple[str, list[str]]:
 
 
 def _separator(lines: Sequence[str]) -> str:
-    """Spaces separate only where nothing else does, and numbers stand between them."""
+    """Choose the separator. It is a space only if no other fits and the lines hold numbers."""
     data = [line for line in lines if line.strip()]
     marks = [mark for mark in SEPARATORS if any(mark in line for line in data)]
     regular = {mark: _regularity(_records(data, mark)) for mark in marks} or {"\t": 0}

@@ -1,4 +1,4 @@
-"""Cytometry events on a linear scale, with a column per marker."""
+"""Reading FCS files: cytometry events on a linear scale, with a column per marker."""
 
 import re
 import warnings
@@ -66,7 +66,7 @@ def common_markers(files: Mapping[str, Path], request: Request) -> dict[str, dic
 
 
 def _chosen(path: Path, request: Request) -> tuple[int, flowio.FlowData]:
-    """Where the file's only data set, or the one that `--part` names, starts; and its keywords."""
+    """Return the offset and keywords of the only data set, or the one that `--part` names."""
     found: dict[str, tuple[int, flowio.FlowData]] = {}
     offset, step = 0, 1
     while step > 0:

@@ -34,6 +34,8 @@ _HEAD_BYTES = 1 << 16
 
 
 class Piece(NamedTuple):
+    """A share of the reading: piece `number` out of `of` equal pieces of a file."""
+
     names: tuple[str, ...]  # several only where a table is transposed
     number: int = 0
     of: int = 1
@@ -41,6 +43,8 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Files:
+    """The files that make up one table, with their format and the settings for reading them."""
+
     form: Format
     top: Path
     sizes: Mapping[str, int]  # by each file's path below `top`, in order
@@ -49,7 +53,7 @@ class Files:
 
     @staticmethod
     def at(path: Path, settings: ReadSettings) -> "Files":
-        """The table in a file, in a folder, or in the files and folders that fit a pattern."""
+        """Find the table's files, given a file, a folder or a pattern."""
         where, path = str(path), absolute(path)
         top, entries = listing(path)
         hidden = set(filter(is_hidden, entries))
@@ -77,6 +81,7 @@ class Files:
 
     @property
     def transposes(self) -> bool:
+        """Whether the files' columns become the table's rows."""
         return self.form.samples_across != self.settings.transpose
 
     def head(self) -> pa.Table:
@@ -91,6 +96,7 @@ class Files:
         return self._columns.schema if self._is_matched else self.head().schema
 
     def pieces(self, slots: int) -> list[Piece]:
+        """Divide the files into pieces for `slots` parallel tasks, splitting large ones."""
         if self.transposes:
             return [Piece(tuple(self.sizes))]
         size = min(max(sum(self.sizes.values()) / slots, _PIECE_BYTES[0]), _PIECE_BYTES[1])
@@ -102,7 +108,7 @@ class Files:
         return pieces
 
     def tasks(self, slots: int) -> list[list[Piece]]:
-        """The pieces in order, with those of small files together."""
+        """Group the pieces into tasks, in order, so that small files share a task."""
         if self.form is FCS and len(self.sizes) > 1:
             _ = self._markers  # here on the driver, and not again in each task
         pieces = self.pieces(slots)
@@ -113,6 +119,7 @@ class Files:
         return [pieces[edges[task] : edges[task + 1]] for task in range(count)]
 
     def read(self, piece: Piece, request: Request) -> Iterator[pa.Table]:
+        """Yield the rows of one piece, as Arrow tables."""
         if self.transposes:
             files = {name: self._across(name, request) for name in piece.names}
             return transposed(files, request)
@@ -190,7 +197,7 @@ class Files:
             yield with_notes(table, warnings=notes_of(schema)["warnings"])
 
     def _across(self, name: str, request: Request) -> Iterator[pa.Table]:
-        """The tables of a file that has a column per sample."""
+        """Read a file that has a column per sample, before it is transposed."""
         with naming(path := self.top / name, self.form):
             counts = htseq.read_if_headerless(path, request) if self.form is CSV else None
         if counts is not None:
@@ -205,7 +212,7 @@ class Files:
 
 
 def _beside(form: Format, top: Path, names: list[str]) -> list[tuple]:
-    """The state of the files that are read along with these, such as a matrix's barcodes."""
+    """List the size and version of side files, such as a matrix's barcodes, for the fingerprint."""
     if not form.beside:
         return []
     near = (path for folder in {(top / name).parent for name in names} for path in folder.iterdir())

@@ -1,4 +1,4 @@
-"""FITS tables. Rows have one length, so a task reads just the bytes of its own."""
+"""Reading FITS tables. All rows have the same length, so a task reads only its own bytes."""
 
 import warnings
 from collections.abc import Iterator

@@ -47,7 +47,7 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
 
 
 def _content(path: Path, stack: ExitStack) -> Any:
-    """The elements by name. Those from before AnnData 0.8 can only be read whole."""
+    """Open the AnnData's elements, by name. A file from before AnnData 0.8 is read whole."""
     is_store = path.is_dir()
     if is_store:
         import zarr
@@ -84,7 +84,7 @@ def _encoding(element: Any) -> str | None:
 
 
 def _is_group(element: Any) -> bool:
-    """Of HDF5 or of Zarr."""
+    """Whether an element is a group of HDF5 or Zarr, rather than an array or a loaded value."""
     return hasattr(element, "create_group")
 
 
@@ -118,7 +118,7 @@ def _row_bytes(matrix: Any) -> float:
 
 
 def _rows_of_columns(matrix: Any, first: int, past: int) -> sparse.csr_array:
-    """Taking rows straight from a matrix stored by columns would load all of it."""
+    """Read some rows of a CSC matrix in blocks of columns, since slicing would load all of it."""
     step = max(int(matrix.shape[1] * 2**27 / (_row_bytes(matrix) * matrix.shape[0] + 1)), 1)
     blocks = [matrix[:, at : at + step][first:past] for at in range(0, matrix.shape[1], step)]
     return sparse.hstack(blocks, "csr")
@@ -126,7 +126,11 @@ def _rows_of_columns(matrix: Any, first: int, past: int) -> sparse.csr_array:
 
 @contextmanager
 def annotating(path: Path) -> Iterator[tuple[pa.Table, pd.DataFrame, dict[str, np.ndarray]]]:
-    """`obs` as `read` gives it and as a frame, and new entries of `obsm`; changes are saved."""
+    """Open an .h5ad file to add results to it, and save them on leaving the block.
+
+    Yields `obs` as an Arrow table, `obs` as a frame to change, and a dictionary for new entries of
+    `obsm`.
+    """
     obsm: dict[str, np.ndarray] = {}
     with h5py.File(path) as file:
         is_old = "encoding-type" not in file.attrs

@@ -24,11 +24,15 @@ _NAMES_ROWS = re.compile(
 
 
 class Record(NamedTuple):
+    """The cells of one line of a text table, or of several if a quoted cell spans them."""
+
     cells: list[str]
     end: int  # the number of lines up to its end
 
 
 class Header(NamedTuple):
+    """A text table's column names, and the first rows below them."""
+
     names: list[str]
     end: int  # the number of lines above the first row
     rows: list[list[str]]
@@ -36,7 +40,10 @@ class Header(NamedTuple):
 
 
 def find_header(records: Sequence[Record], comments: Sequence[Record]) -> Header:
-    """`records` are the first lines that are neither blank nor among the `comments`."""
+    """Find the line that names the columns, which may be one of the `comments`.
+
+    `records` are the file's first lines that are neither blank nor comments.
+    """
     widths = Counter(len(record.cells) for record in records)
     width = max(widths, key=lambda n: (widths[n], n))
     full = [record for record in records if len(record.cells) == width]
@@ -68,6 +75,7 @@ def find_header(records: Sequence[Record], comments: Sequence[Record]) -> Header
 
 
 def is_units(cells: Sequence[str]) -> bool:
+    """Whether a line's cells are all units, such as `mag` or `km/s`."""
     return bool(given := present(cells)) and all(map(_UNIT.fullmatch, given))
 
 

@@ -25,7 +25,7 @@ _HEADER = re.compile(
 
 
 def read_if_headerless(path: Path, request: Request) -> pa.Table | None:
-    """The columns `gene` and `count`; None for a file of another kind."""
+    """Read such a file as the columns `gene` and `count`; None if it is of another kind."""
     with opened(path) as file:
         line = file.readline(4096).removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
     counts = None if _HEADER.match(line) else _COUNT_LINE.fullmatch(line)

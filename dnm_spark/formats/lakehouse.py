@@ -28,7 +28,7 @@ def table_source(path: Path) -> str | None:
 
 
 def check_plain(where: str, paths: Iterable[str]) -> None:
-    """Refuse the input `where` if one of these paths, in it or around it, marks such a table."""
+    """Refuse the input `where` if any of `paths` marks a Delta, Hudi or Iceberg table."""
     for mark in filter(None, map(_MARKED.fullmatch, paths)):
         kind = next(kind for kind in ("Delta", "Hudi", "Iceberg") if mark[kind])
         how = "its name in Spark's catalog" if kind == "Iceberg" else "its whole folder"

@@ -17,21 +17,25 @@ _ANNDATA_STORE = re.compile(r"(|.*/)obs/(\.zattrs|\.zarray|zarr\.json)")
 
 
 class Entry(NamedTuple):
+    """What a listing knows about one file."""
+
     size: int
     version: str  # changes when the content does
     target: str = ""  # the real path, for a file that is reached through a link
 
 
 def exists(path: Path) -> bool:
+    """Whether a path exists or, as a local pattern, matches anything."""
     return path.exists() or (not is_remote(path) and bool(_matches(path)))
 
 
 def is_hidden(name: str) -> bool:
+    """Whether a part of the path starts with `.`, or with `_` and is not a partition folder."""
     return any(re.match(r"\.|_[^=]*$", part) for part in name.split("/"))
 
 
 def listing(path: Path) -> tuple[Path, dict[str, Entry]]:
-    """The folder that holds all the files, and each file by its path below that, in order.
+    """List an input's files: return their common folder, and each one by its path below that.
 
     A Zarr store counts as one file, whose name ends with a slash.
     """
@@ -55,7 +59,7 @@ def entry_of(path: Path) -> Entry:
 
 
 def each_once(top: Path, names: Iterable[str], entries: dict[str, Entry]) -> list[str]:
-    """The names, without links to files that are among them already."""
+    """Drop the names that are links to files already in the list."""
     by_target: dict[str, str] = {}
     for name in sorted(names, key=lambda name: bool(entries[name].target)):
         by_target.setdefault(entries[name].target or f"{top}/{name}", name)
@@ -67,7 +71,7 @@ def _matches(pattern: Path) -> list[Path]:
 
 
 def _walk(top: Path, starts: Iterable[Path]) -> Iterator[tuple[str, Entry]]:
-    """Follows links, but enters each folder once, and none that lies above `top`."""
+    """Yield the files under `starts`. Follows links, but enters no folder twice or above `top`."""
     below, seen = str(top).rstrip("/") + "/", set(map(str, top.parents))
     # Links wait until last, so that a folder is known by its own name where it has one here.
     waiting = deque((str(start), start != start.resolve()) for start in starts)

@@ -15,6 +15,8 @@ from dnm_spark.storage.paths import is_remote
 
 
 class MatchedColumns(NamedTuple):
+    """The columns of a table of several files, and what each file calls them."""
+
     schema: pa.Schema  # every column of every file
     own: dict[str, dict[str, str]]  # for each file, its own name for each column that it has
 
@@ -22,7 +24,7 @@ class MatchedColumns(NamedTuple):
 def matched(
     names: Sequence[str], known: Collection[str], fold: Callable[[str], str] = str.casefold
 ) -> list[str]:
-    """The names, spelled as in `known` where they differ only in what `fold` takes away."""
+    """Respell `names` as in `known`, where the two are equal after `fold`."""
     own = set(names)
     if all(name in known for name in own):
         return list(names)
@@ -56,14 +58,14 @@ def columns_of(
 
 
 def _headers_of(form: Format, paths: Sequence[Path]) -> Iterator[list[bytes]]:
-    """Threads hide the wait for object storage."""
+    """Yield each file's `_headers`, using threads to hide the wait for object storage."""
     with ThreadPoolExecutor(8 if is_remote(paths[0]) else 1) as pool:
         for at in range(0, len(paths), 64):
             yield from pool.map(partial(_headers, form), paths[at : at + 64])
 
 
 def _headers(form: Format, path: Path) -> list[bytes]:
-    """Stretches of a file that are quick to get, and of which one may name all its columns."""
+    """Cheaply read the parts of a file that could be its header, without parsing it."""
     if form.name == "hdf5":
         from dnm_spark.formats.hdf5 import opened
 
@@ -78,7 +80,7 @@ def _headers(form: Format, path: Path) -> list[bytes]:
 
 
 def _naming_all(headers: list[bytes], names: Sequence[str]) -> bytes | None:
-    """The last with all the names in it, since a title above may list them too."""
+    """Pick the last header that has all the names, since a title above it may list them too."""
     named = " ".join(name for name in names if not name.startswith("Unnamed: "))
     words = set(re.findall(rb"\w+", named.encode()))
     return next((x for x in headers[::-1] if words and words <= set(re.findall(rb"\w+", x))), None)

@@ -15,7 +15,7 @@ MOST_COLUMNS = 5000  # a wider matrix is one column of arrays
 
 
 def unique(names: Iterable[object]) -> list[str]:
-    """The names as text, with -1, -2 and so on after repeats, as in AnnData."""
+    """Make names unique by adding -1, -2 and so on to repeats, as AnnData does."""
     series = pd.Series([str(name) for name in names], dtype=object)
     if series.is_unique:
         return series.tolist()

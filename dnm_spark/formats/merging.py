@@ -27,11 +27,13 @@ class Member(NamedTuple):
 
 
 class Merged(NamedTuple):
+    """The schema of all a table's files, and the columns whose types could not be merged."""
+
     schema: pa.Schema
     conflicts: dict[str, str]  # why a column cannot be read, for those that no one type holds
 
     def checked(self, names: Iterable[str] | None = None) -> pa.Schema:
-        """The schema, if these columns, or all, can be read."""
+        """Return the schema, or refuse if one of `names` (by default any column) has a conflict."""
         for name in self.conflicts if names is None else names:
             if name in self.conflicts:
                 raise DnmError(self.conflicts[name])
@@ -39,7 +41,7 @@ class Merged(NamedTuple):
 
 
 def merged(members: Sequence[Member], where: str) -> Merged:
-    """Every column, under its first spelling, in a type that holds its values from all files."""
+    """Merge the files' schemas. Each column keeps its first spelling, in a type that suits all."""
     runs: list[list[Member]] = []  # of one schema, which is then looked at once
     for member in members:
         if not runs or not member.schema.equals(runs[-1][0].schema, check_metadata=True):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 
 def as_column(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
-    """A NumPy column in Arrow, with a list a row if it has further dimensions.
+    """Convert a NumPy column to Arrow. With further dimensions, each row becomes a list.
 
     `missing` has the shape of `values`.
     """
@@ -39,12 +39,13 @@ def unpacked(stored: np.ndarray, scale: Any, zero: Any) -> np.ndarray:
 
 
 def masks_of(names: Sequence[str]) -> dict[str, str | None]:
-    """Each column, with the name of the mask that astropy saved beside it, if it did."""
+    """Map each column to the mask column that astropy saved beside it, or to None."""
     masks = {f"{name}.mask" for name in names} & set(names)
     return {n: f"{n}.mask" if f"{n}.mask" in masks else None for n in names if n not in masks}
 
 
 def from_astropy(table: Any) -> pa.Table:
+    """Convert an astropy table to Arrow. Sky coordinates become a column per component."""
     columns = {}
     for name, column in table.columns.items():
         if hasattr(column, "data") and hasattr(column, "dtype"):

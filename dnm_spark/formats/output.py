@@ -1,4 +1,4 @@
-"""One table as one Parquet, CSV or FITS file."""
+"""Writing a table as one Parquet, CSV or FITS file."""
 
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -37,7 +37,10 @@ _HARMLESS = rf"^ *({_NUMBER}|{_SEXAGESIMAL}{_UNIT}|{_STRANDS}) *$"
 
 
 def write_csv(table: pa.Table, file: IO[bytes]) -> None:
-    """An array becomes a column per element. Text that looks like a formula gets a leading '."""
+    """Write a table as CSV.
+
+    An array becomes a column per element. Text that looks like a formula gets a leading '.
+    """
     names, columns, elements = [], [], list(Layout(table.schema).elements)
     for name, column in _without_structs(table):
         if is_plain(column.type):
@@ -54,7 +57,10 @@ def write_csv(table: pa.Table, file: IO[bytes]) -> None:
 
 
 def write_fits(table: pa.Table, file: IO[bytes]) -> None:
-    """Missing reals are NaN, missing integers TNULL, and missing text is empty."""
+    """Write a table as a FITS binary table.
+
+    Missing reals are NaN, missing integers TNULL, and missing text is empty.
+    """
     from astropy.io import fits
     from astropy.table import Table
 
@@ -99,7 +105,7 @@ def _without_structs(table: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
 
 
 def _padded(name: str, column: pa.ChunkedArray) -> tuple[pa.Array, int]:
-    """All the arrays' values in one, with nulls to fill each to the longest; and that length."""
+    """Pad a column's arrays with nulls to one length; return their flat values and that length."""
     kind, arrays = column.type, column.combine_chunks()
     if not (is_vector(kind) or (is_list(kind) and is_plain(kind.value_type))):
         raise DnmError(f"Only Parquet can hold column '{name}', which is a {kind}.")

@@ -39,7 +39,7 @@ def read(group: h5py.Group, request: Request) -> Iterator[pa.Table]:
 
 
 def stored_rows(array: h5py.Dataset, rows: slice) -> np.ndarray:
-    """`array[rows]` with no conversion, since HDF5 has none for PyTables' booleans."""
+    """Read `array[rows]` without converting types, which HDF5 cannot do for PyTables' booleans."""
     if array.dtype.hasobject:
         return array[rows]
     first, past, _ = rows.indices(len(array))
@@ -52,7 +52,7 @@ def stored_rows(array: h5py.Dataset, rows: slice) -> np.ndarray:
 
 
 def _fixed(group: h5py.Group) -> tuple[int, ColumnReaders]:
-    """The fixed format has an array for each block of columns of one type."""
+    """Open a frame in the fixed format, which has an array per block of columns of one type."""
     if "values" in group:
         axis, order = "index", [_name(group.attrs["name"]) or "0"]
         blocks = [(order, group["values"])]
@@ -85,7 +85,7 @@ def _fixed(group: h5py.Group) -> tuple[int, ColumnReaders]:
 
 
 def _table(group: h5py.Group) -> tuple[int, ColumnReaders]:
-    """The table format has one array of records, with a field for each block of columns."""
+    """Open a frame in the table format: one array of records, with a field per block of columns."""
     array = group["table"]
     records, info = _cached(array), _words(group.attrs["info"])
     if "MultiIndex" in info[: info.index("index")]:
@@ -128,7 +128,7 @@ def _table(group: h5py.Group) -> tuple[int, ColumnReaders]:
 
 
 def _joined(index: ColumnReaders, columns: ColumnReaders) -> ColumnReaders:
-    """The index comes first. A column of the same name keeps it, and the index gives way."""
+    """Put the index before the columns, renaming it `NAME_index` if a column has its name."""
     return {f"{n}_index" if n in columns else n: x for n, x in index.items()} | columns
 
 
@@ -175,7 +175,7 @@ def _labels(array: h5py.Dataset) -> list[str]:
 
 
 def _name(attribute: Any) -> str:
-    """PyTables stores text as it is, and pickles None and numbers."""
+    """Read a name from an attribute, where PyTables pickles None and numbers but not text."""
     is_pickle = _text(attribute) == "N." or _text(attribute).endswith("\n.")
     return "".join(_words(attribute)) if is_pickle else _text(attribute)
 

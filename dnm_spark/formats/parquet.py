@@ -38,6 +38,8 @@ class _File(NamedTuple):
 
 
 class ParquetFiles:
+    """Parquet files read as one table, with merged columns and those of partition folders."""
+
     def __init__(self, paths: Sequence[Path], top: Path) -> None:
         # Before links are resolved, since a folder a=2 may be a link to one of any name.
         below = [str(path.parent).removeprefix(str(top).rstrip("/")) for path in paths]
@@ -61,7 +63,7 @@ class ParquetFiles:
 
     @staticmethod
     def written(folder: Path) -> "ParquetFiles":
-        """A folder that the product wrote."""
+        """Open a folder of Parquet that one of our jobs wrote."""
         paths = sorted(folder.glob("[!._]*.parquet"))
         if not paths:
             raise DnmError(f"{folder} is missing or empty.")
@@ -76,7 +78,9 @@ class ParquetFiles:
     def batches(
         self, columns: Mapping[str, str | None], size: int, start: int = 0, stop: int | None = None
     ) -> Iterator[pa.RecordBatch]:
-        """`columns` gives new names to the table's, or to None for a row's position.
+        """Yield the rows from `start` to `stop`, in batches of at most `size`.
+
+        `columns` maps each new name to a column of the table, or to None for a row's position.
 
         A column that a file lacks is null there.
         """
@@ -103,7 +107,7 @@ class ParquetFiles:
 
 
 def read(path: Path, request: Request) -> Iterator[pa.Table]:
-    """One file by itself, for a table that is transposed."""
+    """Read one file by itself, for a table that is transposed."""
     file, schema = ParquetFile.at(path)
     for _, _, columns in file.read(schema.names, 1 << 16):
         yield pa.table(columns, metadata=schema.metadata)

@@ -1,4 +1,4 @@
-"""One Parquet file, with a name of its own for each column."""
+"""Reading any range of rows from one Parquet file."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +15,8 @@ from dnm_spark.storage.paths import is_remote
 
 
 class ParquetFile(NamedTuple):
+    """One Parquet file's row groups, and unique names for columns that it repeats."""
+
     path: Path
     edges: np.ndarray  # of its row groups
     repeats: dict[str, tuple[str, int]]  # a repeated column's stored name, and which of those it is
@@ -22,7 +24,7 @@ class ParquetFile(NamedTuple):
 
     @staticmethod
     def at(path: Path) -> tuple["ParquetFile", pa.Schema]:
-        """The file and its schema, which is apart since tasks need not be sent it."""
+        """Read a file's footer. The schema is returned separately, since tasks do not need it."""
         with naming(path, PARQUET), _opened(path) as file:
             sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
             schema, repeats = file.schema_arrow, {}
@@ -40,7 +42,7 @@ class ParquetFile(NamedTuple):
     def read(
         self, names: Sequence[str], size: int, start: int = 0, stop: int | None = None
     ) -> Iterator[tuple[int, int, dict[str, pa.Array]]]:
-        """For each batch: its first row's position, its length, and the `names` that it has."""
+        """Yield each batch's first row number, its length, and those of `names` that it has."""
         stop = int(self.edges[-1]) if stop is None else stop
         groups = np.flatnonzero((self.edges[:-1] < stop) & (self.edges[1:] > start)).tolist()
         if not groups:

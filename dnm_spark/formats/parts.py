@@ -20,6 +20,8 @@ _FILE = b"dnm_file"
 
 
 class Part(NamedTuple):
+    """One Parquet file that `write_parts` wrote."""
+
     name: str
     rows: int
     schema: pa.Schema
@@ -32,7 +34,7 @@ def from_file(table: pa.Table, name: str) -> pa.Table:
 
 
 def write_parts(tables: Iterable[pa.Table], folder: Path, stem: str) -> list[Part]:
-    """Write a file for each run of tables with the same columns and notes.
+    """Write tables as Parquet files, starting a new file whenever the columns or notes change.
 
     A task that runs again writes the same names.
     """
@@ -53,12 +55,13 @@ def write_parts(tables: Iterable[pa.Table], folder: Path, stem: str) -> list[Par
 
 
 def write_file(table: pa.Table, path: Path) -> None:
+    """Write a table as one Parquet file."""
     with creating(path) as file:
         pq.write_table(table, file)
 
 
 def portable(table: pa.Table) -> pa.Table:
-    """The table without the types that Spark cannot read."""
+    """Cast the columns whose types Spark cannot read to types that it can."""
     kinds = table.schema.types
     if all(portable_type(kind) == kind for kind in set(kinds)):
         return table
@@ -67,7 +70,7 @@ def portable(table: pa.Table) -> pa.Table:
 
 
 def common_schema(schemas: Sequence[pa.Schema], where: str) -> pa.Schema:
-    """Every column, in a type that holds its values from all of `schemas`."""
+    """Merge schemas, giving every column a type that holds its values from all of them."""
     return merged(list(map(Member, schemas)), where).checked()
 
 
@@ -85,12 +88,13 @@ def concatenated(tables: Sequence[pa.Table], where: str) -> pa.Table:
 
 
 def without_null_types(schema: pa.Schema) -> pa.Schema:
+    """Give float64 to the columns that have no type because all their values are null."""
     fields = [f.with_type(pa.float64()) if f.type == pa.null() else f for f in schema]
     return pa.schema(fields, schema.metadata)
 
 
 def rewrite(path: Path, schema: pa.Schema) -> None:
-    """Give a part the columns and types of all the others."""
+    """Rewrite one Parquet file with the columns and types of `schema`."""
     with path.open("rb") as old, creating(path) as new, _writer(new, schema) as writer:
         file = pq.ParquetFile(old)
         for table in map(file.read_row_group, range(file.num_row_groups)):

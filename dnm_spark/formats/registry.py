@@ -17,6 +17,8 @@ _EXTRAS = {"astropy": "astronomy", "h5py": "astronomy or genomics"}
 
 
 class Format(NamedTuple):
+    """A file format: how to recognise its files, which module reads them, and what it can do."""
+
     name: str
     pattern: str  # of a file's name
     module: str = ""  # in this package, with a `read`; none where only Spark reads it
@@ -34,6 +36,7 @@ class Format(NamedTuple):
 
     @property
     def reader(self) -> Reader:
+        """The format's `read` function. A missing library raises an error that names it."""
         for library in self.needs:
             if not importlib.util.find_spec(library):
                 raise DnmError(
@@ -81,6 +84,7 @@ def _named(name: str) -> Format:
 
 
 def tables_in(form: Format, path: Path, request: Request) -> Iterator[pa.Table]:
+    """Read one file with its format's reader, naming the file in any error."""
     reader = form.reader
     with naming(path, form):
         yield from reader(path, request)
@@ -94,7 +98,7 @@ def start_of(path: Path, form: Format = CSV, size: int = 1 << 16) -> bytes:
 
 @contextmanager
 def naming(path: Path | str, form: Format) -> Iterator[None]:
-    """Each library has its own exceptions for a damaged file; all become one line with its name."""
+    """Turn any library's error in reading a file into a one-line `DnmError` that names the file."""
     try:
         yield
     except MemoryError:

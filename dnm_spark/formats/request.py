@@ -19,6 +19,8 @@ COLUMN_BYTES = 4096  # each column of a table has a cost of its own, which this 
 
 @dataclass(frozen=True)
 class Request:
+    """What a reader should read: which columns, which piece of the file, and in what table size."""
+
     settings: ReadSettings
     columns: tuple[str, ...] | None = None  # None for all; a reader may give more
     text: tuple[str, ...] = ()  # of a text file, those that need not hold numbers
@@ -29,11 +31,14 @@ class Request:
     table_bytes: int = TABLE_BYTES
 
     def share(self, total: int) -> tuple[int, int]:
-        """This piece's part of `total` rows or bytes."""
+        """Return the start and end of this piece's share of `total` rows or bytes."""
         return total * self.piece // self.pieces, total * (self.piece + 1) // self.pieces
 
     def slices(self, n_rows: int, row_bytes: float) -> Iterator[slice]:
-        """This piece's rows, a table at a time; at least one slice, so that columns are known."""
+        """Yield this piece's rows in slices of about `table_bytes`.
+
+        There is at least one slice, so that even an empty file gives its columns.
+        """
         (first, past), size = self.share(n_rows), max(int(self.table_bytes / max(row_bytes, 1)), 1)
         return (slice(at, min(at + size, past)) for at in range(first, max(past, first + 1), size))
 

@@ -1,4 +1,4 @@
-"""A text file's cells as numbers, booleans or arrays, where pyarrow could not read them as such."""
+"""Converting text cells to numbers, booleans or arrays, where pyarrow's parser could not."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _ADVICE = "correct it, --exclude the column from a map, or convert it with --tex
 
 
 def typed(cells: pa.ChunkedArray, name: str, kind: CellType, marks: str) -> pa.ChunkedArray:
-    """The cells in the type of their column's `kind`, or as written if that loses something.
+    """Convert text cells to their column's type, or leave them as text if that would lose detail.
 
     `marks` are the decimal marks that they may have.
     """
@@ -74,7 +74,7 @@ def numbers(cells: pa.ChunkedArray, name: str, kind: CellType, marks: str) -> pa
 
 
 def exact(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text stays text unless every value is a 64-bit integer that prints the same: 007 does not."""
+    """Convert text to 64-bit integers if each would print the same again; 007 would not."""
     if cells.type == pa.string():
         with suppress(pa.ArrowInvalid):
             cells[:10].cast(pa.int64())  # a cast of words is slow to fail
@@ -132,7 +132,7 @@ def _reals(values: pa.ChunkedArray, name: str, marks: str) -> pa.ChunkedArray:
 
 
 def _arrays(values: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """From cells such as `(1.5, 2)`, `[1.5 2]` or `{1.5,2}`."""
+    """Parse cells such as `(1.5, 2)`, `[1.5 2]` or `{1.5,2}` as arrays."""
     is_array = pc.match_substring_regex(values, r"(?s)^(\[.*\]|\(.*\)|\{.*\})$")
     if len(other := values.filter(pc.invert(is_array))):
         raise DnmError(

@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked as its name says."""
+"""Opening files that may be compressed or remote."""
 
 import bz2
 import gzip
@@ -16,18 +16,20 @@ _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bgz": gzip.open, ".bz2": bz2.ope
 
 
 def is_packed(path: Path) -> bool:
+    """Whether a file's name says that it is compressed."""
     return path.suffix.lower() in _OPENERS
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading bytes, decompressing it if its name says so."""
     with path.open("rb") as file:
         yield _OPENERS[path.suffix.lower()](file) if is_packed(path) else file
 
 
 @contextmanager
 def on_disk(path: Path) -> Iterator[str]:
-    """For libraries that open files themselves."""
+    """Yield a local path to the file, copying a remote one, for libraries that need a path."""
     if not is_remote(path):
         yield str(path)
         return

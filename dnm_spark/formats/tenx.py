@@ -50,11 +50,14 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
 
 
 def matrices_in(file: Any) -> dict[str, Any]:
+    """Find the groups of an HDF5 file that hold a 10x matrix."""
     parts = {"barcodes", "data", "indices", "indptr", "shape"}
     return {name: x for name, x in file.items() if hasattr(x, "keys") and parts <= x.keys()}
 
 
 def read_hdf5(group: Any, request: Request) -> Iterator[pa.Table]:
+    """Read one such group, with a row per barcode."""
+
     def texts(name: str) -> Sequence[str]:
         return group[name].asstr("utf-8")[:] if name in group else []
 
@@ -69,7 +72,7 @@ def read_hdf5(group: Any, request: Request) -> Iterator[pa.Table]:
 
 
 def _tables(genes: Sequence[str], kinds: Sequence[str], about: pa.Table) -> MatrixTables:
-    """Antibodies and guides are counted on another scale, so genes alone are the default."""
+    """Make only the genes default features: antibodies and guides are counted on another scale."""
     is_gene = np.array(kinds, object) == _GENE
     others = np.flatnonzero(~is_gene).tolist() if is_gene.any() else []
     return MatrixTables(genes, about, others)
@@ -100,7 +103,7 @@ def _frame(lines: list[list[str]], n_rows: int) -> pd.DataFrame | None:
 
 
 def _names_and_kinds(genes: pd.DataFrame) -> tuple[pd.Series, Sequence[str]]:
-    """By the header where it tells, and otherwise in 10x's order: id, symbol, kind."""
+    """Find the genes' names and kinds, by the header or else in 10x's order: id, symbol, kind."""
     header, columns = list(map(str, genes.columns)), [column for _, column in genes.items()]
     is_positional = all(re.fullmatch(r"V?\d", name) for name in header)
     default = min(len(columns) - 1, 1) if is_positional else 0

@@ -1,4 +1,4 @@
-"""CSV and its kin: a task finds its own lines of a file, and pyarrow or astropy parses them.
+"""Reading CSV and other text tables: each task finds its lines, and pyarrow or astropy parses them.
 
 Spark's own CSV reader turns a bad cell into a null or its column into text, both silently.
 """
@@ -40,6 +40,7 @@ def read_rows(
 
 
 def dialect_of(file: IO[bytes]) -> Dialect:
+    """Work out the dialect of an open file from its first lines."""
     # `readline` stops only at a line feed, and some files have only carriage returns.
     runs = iter(lambda: file.readline(64 * HEAD_BYTES), b"")
     return sniff(first_lines(line for run in runs for line in run.splitlines(keepends=True)))

@@ -87,14 +87,14 @@ def _record(variant: Any) -> tuple:
 
 
 def _imputed(variant: Any) -> np.ndarray:
-    """DS has a dosage for each alternative allele."""
+    """Add up each sample's dosages in DS, which has one for each alternative allele."""
     dosages = variant.format("DS").astype(np.float32)  # text, if the header does not declare it
     total = dosages.sum(axis=1)
     return np.where(total >= 0, total, _UNKNOWN)
 
 
 def _dosages(variant: Any) -> np.ndarray:
-    """A haploid call counts twice, as in PLINK."""
+    """Count each sample's non-reference alleles in GT. A haploid call counts twice, as in PLINK."""
     if len(variant.ALT) == 1 and variant.ploidy == 2:  # nearly all, and far quicker
         types = variant.gt_types.astype(np.int8)
         types[types == _UNKNOWN_TYPE] = _UNKNOWN

@@ -33,7 +33,7 @@ _RESOLUTION = {
 
 
 def tables(trials: pd.DataFrame) -> str:
-    """Means over the seeds; with several maps, a second table on what resolution brings."""
+    """Format the trials' means over the seeds as text. Several map sizes get a second table."""
     means = trials.groupby(_KEYS, sort=False).mean()
     return "\n\n".join(
         pd.DataFrame(

@@ -28,12 +28,13 @@ _HEX_PIXELS = 1200
 
 
 def map_figure(lattice: Lattice) -> Axes:
-    """A new figure in the map's proportions."""
+    """Make a figure in the map's proportions, and return its axes."""
     height = min(max(8 * lattice.rows / lattice.cols, 1.5), 10) + 1
     return Figure((9.5, height), dpi=130, layout="compressed").subplots()
 
 
 def save(ax: Axes, path: Path) -> None:
+    """Write the figure of `ax` as a PNG file."""
     with warnings.catch_warnings(), creating(path) as file:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         # savefig would draw it twice.
@@ -41,12 +42,12 @@ def save(ax: Axes, path: Path) -> None:
 
 
 def as_text(words: object) -> str:
-    """Matplotlib would read dollar signs as mathematics."""
+    """Shorten a label, and escape the dollar signs that Matplotlib would read as mathematics."""
     return str(words)[:32].replace("$", r"\$")
 
 
 def colour_range(values: np.ndarray) -> tuple[float, float]:
-    """A few outliers must not take all the colours."""
+    """Choose a colour scale's limits: the 1st and 99th percentiles, so outliers do not set them."""
     known = values[np.isfinite(values)]
     low, high = np.quantile(known, [0.01, 0.99]) if len(known) else (0, 1)
     return (
@@ -57,7 +58,7 @@ def colour_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def plot_values(ax: Axes, values: np.ndarray, lattice: Lattice, **style: Any) -> AxesImage:
-    """A square or hexagon per neuron, blank for NaN. `style` goes to `imshow`."""
+    """Draw a value per neuron as squares or hexagons. NaN is blank; `style` goes to `imshow`."""
     cells = np.asarray(values, np.float32).reshape(lattice.shape)
     extent = -0.5, lattice.cols - 0.5, lattice.rows - 0.5, -0.5
     if not style.keys() & {"norm", "vmin", "vmax"}:
@@ -71,13 +72,13 @@ def plot_values(ax: Axes, values: np.ndarray, lattice: Lattice, **style: Any) ->
 
 
 def plot_categories(ax: Axes, codes: np.ndarray, lattice: Lattice) -> AxesImage:
-    """Colours repeat after twenty; a negative code is blank."""
+    """Colour each neuron by its category. Colours repeat after twenty; a negative code is blank."""
     colours = np.where(codes < 0, np.nan, codes % CATEGORIES.N)
     return plot_values(ax, colours, lattice, cmap=CATEGORIES, vmin=-0.5, vmax=CATEGORIES.N - 0.5)
 
 
 def plot_starbursts(ax: Axes, centroids: np.ndarray, lattice: Lattice) -> None:
-    """A line from each neuron to its centroid; on a large map, from an even spread of them."""
+    """Draw a line from each neuron to its centroid; on a large map, from only some neurons."""
     stride = math.ceil(math.sqrt(lattice.size / _MOST_RAYS))
     neurons = np.arange(lattice.size).reshape(lattice.shape)[::stride, ::stride].ravel()
     ends = np.stack([points(neurons, lattice), points(centroids[neurons], lattice)], axis=1)
@@ -90,7 +91,7 @@ def plot_starbursts(ax: Axes, centroids: np.ndarray, lattice: Lattice) -> None:
 
 
 def plot_dots(ax: Axes, codes: np.ndarray, lattice: Lattice) -> None:
-    """A coloured dot on each neuron whose code is not negative."""
+    """Draw a coloured dot on each neuron whose code is not negative."""
     neurons, size = np.flatnonzero(codes >= 0), min(100_000 / lattice.size, 45)
     colours = CATEGORIES(codes[neurons] % CATEGORIES.N)
     x, y = points(neurons, lattice).T
@@ -98,25 +99,27 @@ def plot_dots(ax: Axes, codes: np.ndarray, lattice: Lattice) -> None:
 
 
 def add_legend(ax: Axes, names: Sequence[str]) -> None:
-    """For the first twenty codes."""
+    """Add a legend with the colours of the first twenty categories."""
     shown = [" " + as_text(name) for name in names[: CATEGORIES.N]]  # a leading _ would hide one
     dots = [Line2D([], [], marker="o", ls="", color=CATEGORIES(i)) for i in range(len(shown))]
     ax.legend(dots, shown, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def write_on(ax: Axes, neurons: np.ndarray, words: Sequence[object], lattice: Lattice) -> None:
+    """Write one of `words` on each of `neurons`."""
     outline = [withStroke(linewidth=3, foreground="white")]
     for (x, y), word in zip(points(neurons, lattice), words, strict=True):
         ax.text(x, y, as_text(word), ha="center", va="center", weight="bold", path_effects=outline)
 
 
 def points(neurons: np.ndarray, lattice: Lattice) -> np.ndarray:
+    """Return the neurons' (x, y) positions in the axes' coordinates."""
     y, x = lattice.positions(neurons)
     return np.stack([x, y / lattice.row_spacing], axis=-1)
 
 
 def _hexagons(cells: np.ndarray, extent: tuple[float, ...]) -> np.ndarray:
-    """Pixels that take the nearest neuron's value; a million polygons would take a minute."""
+    """Render a hexagonal map as pixels, since drawing a million polygons would take a minute."""
     (rows, cols), (left, right, bottom, top) = cells.shape, extent
     detail = max(_HEX_PIXELS / max(rows, cols), 1)
     x = np.linspace(left, right, max(int(detail * cols), 2 * cols + 1), dtype=np.float32)

@@ -18,7 +18,11 @@ _ID_BYTES, _PAGE_BYTES = 4_000_000, 21_000_000
 
 
 def layers(run: Run, features: Sequence[str], planes: np.ndarray) -> list[dict[str, Any]]:
-    """Each has `levels`, and `codes` that give every neuron's place among them."""
+    """Pack each way of colouring the map, such as hits or a feature, for the page.
+
+    A layer has its distinct values as `levels`, and each neuron's index into those as `codes`.
+    Features are left out if they would make the page too large.
+    """
     neurons = run.neurons
     found = [
         _numbers("umatrix", "Distance to neighbours", neurons.umatrix, "magma"),
@@ -37,7 +41,10 @@ def layers(run: Run, features: Sequence[str], planes: np.ndarray) -> list[dict[s
 
 
 def example_ids(run: Run) -> str:
-    """Two ids a neuron as JSON, or where that is too much, one for an even spread of neurons."""
+    """Pack the example ids that the page shows, as compressed JSON.
+
+    Each neuron gets two. If that is too large, an even spread of the neurons get one each.
+    """
     hit, stride = run.neurons[run.neurons.hits > 0], 1
     columns = [pa.array(hit[name]) for name in ("first_id", "last_id")]
 
@@ -72,7 +79,7 @@ def _categories(key: str, name: str, values: pd.Series, levels: Sequence[Any]) -
 
 
 def _packed(codes: np.ndarray) -> str:
-    """Steps from one neuron to the next, folded to be positive, as four planes of bytes."""
+    """Compress whole numbers: take differences, zigzag-encode them, group their bytes, and zip."""
     steps = np.diff(codes, prepend=0).astype("<i4")
     return _zipped((steps << 1 ^ steps >> 31).view(np.uint8).reshape(-1, 4).T.tobytes())
 

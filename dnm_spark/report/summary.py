@@ -7,6 +7,7 @@ _COUNTED = {"Codes for missing": "missing_value_codes", "Extremes drawn in": "ex
 
 
 def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
+    """Describe a run's metrics, as a line of text under each heading."""
     rows, cols = metrics["map"]
     lines = {
         "Rows": f"{metrics['rows']:,}, with {metrics['features']:,} features",

@@ -1,4 +1,4 @@
-"""Arrow columns of numbers: plain, in arrays, or in Spark's vectors."""
+"""Converting between NumPy and Arrow columns of single numbers, arrays or Spark vectors."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +15,7 @@ _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
 def is_plain(kind: pa.DataType) -> bool:
+    """Whether a column of this type has one value a row, rather than an array or a struct."""
     return not pa.types.is_nested(kind)
 
 
@@ -23,6 +24,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
+    """Whether a column of this type can be a feature: numbers, booleans, or arrays of them."""
     if isinstance(kind, pa.StructType):
         return is_vector(kind)
     kind = kind.value_type if is_list(kind) else kind
@@ -31,7 +33,7 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 
 def lengths(column: pa.Array) -> np.ndarray:
-    """Of the arrays or vectors that are not null."""
+    """Return the length of each array or vector in a column, skipping nulls."""
     if is_list(column.type):
         return pc.list_value_length(column).drop_null().to_numpy()
     _, size, _, values = column.drop_null().flatten()
@@ -39,7 +41,10 @@ def lengths(column: pa.Array) -> np.ndarray:
 
 
 def as_matrix(column: pa.Array, name: str, width: int) -> np.ndarray:
-    """Floats of shape (rows, width), with NaN for null."""
+    """Convert a column to floats of shape (rows, width), with NaN for null.
+
+    `name` is for the error if an array has another length.
+    """
     if is_plain(column.type):
         if not pa.types.is_floating(column.type):
             is_small = pa.types.is_integer(column.type) and column.type.bit_width <= 16
@@ -84,12 +89,13 @@ def as_sparse(column: pa.Array, name: str, width: int) -> sparse.csr_array | np.
 
 
 def as_lists(matrix: np.ndarray) -> pa.Array:
+    """Convert a matrix to an Arrow column with one list a row."""
     offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
     return pa.ListArray.from_arrays(offsets, matrix.ravel())
 
 
 def as_vectors(matrix: sparse.csr_array) -> pa.StructArray:
-    """The rows as Spark stores its sparse vectors."""
+    """Convert a sparse matrix to an Arrow column in the layout of Spark's sparse vectors."""
     matrix.sum_duplicates()
     n_rows, width = matrix.shape
     starts = matrix.indptr.astype(np.int32)
@@ -100,12 +106,13 @@ def as_vectors(matrix: sparse.csr_array) -> pa.StructArray:
 
 
 def trimmed(text: Any) -> Any:
-    """Without the spaces round each cell, and null where nothing is left."""
+    """Strip the spaces round each cell of a text column, and make empty cells null."""
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def is_vector(kind: pa.DataType) -> bool:
+    """Whether this is the struct in which Spark ML stores a vector."""
     return isinstance(kind, pa.StructType) and kind.names == _VECTOR_FIELDS
 
 
@@ -121,7 +128,7 @@ def fields_of(kind: pa.DataType) -> dict[str, pa.DataType]:
 
 
 def field_of(column: pa.Array, name: str) -> pa.Array:
-    """One field of a column of structs; of a column of lists of structs, a list of it a row."""
+    """Extract one field from a column of structs. Lists of structs give lists of the field."""
     if not is_list(column.type):
         return pc.struct_field(column, column.type.get_field_index(name))
     ends = np.append(0, pc.list_value_length(column).fill_null(0)).cumsum().astype(np.int32)
@@ -139,7 +146,7 @@ def width_of(name: str, chunks: Iterable[pa.Array]) -> int | None:
 
 
 def from_pandas(frame: Any, index: bool | None = None) -> pa.Table:
-    """By default an index that does more than count the rows becomes a column."""
+    """Convert a pandas frame to Arrow. By default its index is kept unless it only counts rows."""
     if isinstance(frame, pa.Table):
         return frame
     try:

@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def runs_of(least: float, pieces: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    """The pieces in order, in runs whose sizes add up to `least` or more, apart from the last."""
+    """Group consecutive pieces until their sizes add up to `least`; the last group may be less."""
     held, total = [], 0
     for piece in pieces:
         held.append(piece)

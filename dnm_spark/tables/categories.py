@@ -18,7 +18,7 @@ _TRUTH = {"true": "1", "false": "0"}
 
 
 def without_missing_marks(classes: pa.Array) -> pa.Array:
-    """A class column with null in place of `NA`, NaN and the like."""
+    """Replace `NA`, NaN and the like with null in a column of classes."""
     if pa.types.is_floating(classes.type):
         return pc.if_else(pc.is_nan(classes), None, classes)
     if not pa.types.is_string(classes.type):
@@ -28,7 +28,7 @@ def without_missing_marks(classes: pa.Array) -> pa.Array:
 
 
 def spelled_once(seen: Collection[str]) -> tuple[str, ...]:
-    """A one-hot column's categories in order, with one spelling of `1` and `1.0`, or of `True`."""
+    """Sort a one-hot column's values, keeping one spelling of each, such as `1` for `1.0`."""
     spellings: dict[str, str] = {}
     for text in sorted(set(seen) - MISSING_CLASS):
         same = text.lower() if text.lower() in _TRUTH else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
@@ -57,7 +57,7 @@ def indicators(cells: pa.Array, known: tuple[str, ...]) -> np.ndarray:
 
 
 def _meaning(text: str) -> str | Decimal:
-    """What two spellings of one value have in common. `007` is text, and not 7."""
+    """Normalise a value, so that its spellings compare equal. `007` stays text, and is not 7."""
     text = _TRUTH.get(text.casefold(), text.casefold())
     is_number = _NUMBER.fullmatch(text) and any(map(str.isdigit, text.partition("e")[0]))
     return Decimal(text.replace(",", ".")) if is_number else text

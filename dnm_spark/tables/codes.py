@@ -1,4 +1,4 @@
-"""Numbers that catalogues write for a missing value, such as 99 or -9999, and where they mean it.
+"""Recognising the codes, such as 99 or -9999, that catalogues write for a missing value.
 
 The same number is a real value elsewhere: a count of 99, or a longitude of -99. So each column is
 judged by whether its other values could have produced that number.
@@ -30,7 +30,10 @@ class Column(NamedTuple):
 
 
 def code_bounds(column: Column, codes: Sequence[float]) -> tuple[float, float]:
-    """The two values outside which the `codes` mean a missing value in this column."""
+    """Decide which `codes` mean a missing value in this column.
+
+    Returns (low, high): a code is missing if it lies below `low` or above `high`.
+    """
     marks = np.sort(np.array([x for x in codes if x or column.is_band], np.float32))
     coded = is_code(column.values, marks)
     ordinary = np.sort(column.values[~coded])
@@ -67,7 +70,7 @@ def is_code(values: np.ndarray, codes: Sequence[float] | np.ndarray) -> np.ndarr
 
 
 def without_codes(column: pa.Array, codes: Sequence[float]) -> pa.Array:
-    """A column of numbers with null in place of the codes and of NaN; any other as it is."""
+    """Replace the codes and NaN with null. A column that is not of plain numbers is unchanged."""
     if not (is_plain(column.type) and holds_numbers(column.type)) or pa.types.is_null(column.type):
         return column
     values = as_matrix(column, "", 1)[:, 0]

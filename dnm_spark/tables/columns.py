@@ -17,7 +17,7 @@ AUTO = ["auto"]
 
 @dataclass(frozen=True)
 class ColumnChoice:
-    """The table's own names for the columns that play each part."""
+    """Which columns are the features, errors, weight, id and label, by the table's own names."""
 
     features: tuple[str, ...]
     errors: tuple[str, ...] = ()
@@ -31,20 +31,22 @@ class ColumnChoice:
 
     @property
     def numeric(self) -> tuple[str, ...]:
+        """The columns that are read as numbers, in the order of the extracted matrix."""
         return (*self.features, *self.errors, *self.extras, *([self.weight] if self.weight else []))
 
     @property
     def indicators(self) -> list[str]:
+        """The names of the one-hot features, such as `proto=tcp`."""
         return [f"{name}={value}" for name, known in self.categories.items() for value in known]
 
     @property
     def carried(self) -> dict[str, str | None]:
-        """The `id`, where None stands for a row's position, and the `label` if there is one."""
+        """The columns copied to the results: `id` (None for a row's position) and any `label`."""
         return {"id": self.id} | ({"label": self.label} if self.label else {})
 
 
 class Finder:
-    """Looks names up among `columns`: exactly or, failing that, but for case and padding."""
+    """Finds columns by name: exactly or, failing that, ignoring case, spaces and underscores."""
 
     def __init__(self, columns: Collection[str]) -> None:
         self._columns, self._alike = columns, defaultdict(list)
@@ -55,6 +57,7 @@ class Finder:
         return bool(self._alike.get(_folded(name)))
 
     def find(self, name: str) -> str:
+        """Return the column that `name` means, or raise an error that suggests one."""
         alike = self._alike.get(_folded(name), [])
         if name in alike:
             return name
@@ -67,9 +70,11 @@ class Finder:
         return alike[0]
 
     def is_pattern(self, entry: str) -> bool:
+        """Whether `entry` has wildcards, and is not itself a column's name."""
         return any(mark in entry for mark in "*?[") and not self.has(entry)
 
     def matches(self, entry: str) -> list[str]:
+        """Return the columns that a name or a pattern means; there must be at least one."""
         if not self.is_pattern(entry):
             return [self.find(entry)]
         columns = self._columns
@@ -87,7 +92,10 @@ def find(name: str, columns: Collection[str]) -> str:
 def choose(
     numeric: Mapping[str, bool], settings: TableSettings, annotations: Collection[str] = ()
 ) -> tuple[ColumnChoice, list[str], list[str]]:
-    """The choice; the bands among its features, which come first; and the other features.
+    """Choose a table's columns as the settings ask.
+
+    Returns the choice, the bands for colours (which come first among its features), and the columns
+    that are features as they are.
 
     `numeric` tells, for each column in the table's order, whether it holds numbers.
     """
@@ -137,13 +145,14 @@ def choose(
 
 
 def matching(entries: Sequence[str], numeric: Mapping[str, bool]) -> list[str]:
-    """The columns so named, and the numeric ones that fit the patterns."""
+    """Expand names and patterns into columns. A pattern matches only numeric ones."""
     finder = Finder(numeric)
     found = [(finder.is_pattern(entry), finder.matches(entry)) for entry in entries]
     return list({n: 0 for pattern, names in found for n in names if numeric[n] or not pattern})
 
 
 def check_numeric(choice: ColumnChoice, numeric: Mapping[str, bool]) -> ColumnChoice:
+    """Return `choice`, or refuse it if a column that must hold numbers does not."""
     for name in (*choice.numeric, *choice.counted):
         if not numeric[name]:
             hint = "; --one-hot makes features of text" if name in choice.features else ""
@@ -152,6 +161,7 @@ def check_numeric(choice: ColumnChoice, numeric: Mapping[str, bool]) -> ColumnCh
 
 
 def some_of(names: Collection[str], most: int = 12) -> str:
+    """Quote the first few names for a message, and count the rest."""
     shown = ", ".join(f"'{name}'" for name in list(names)[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 

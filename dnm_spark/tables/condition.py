@@ -32,7 +32,7 @@ class Condition:
         return list(dict.fromkeys(names))
 
     def columns(self, names: Collection[str]) -> dict[str, str]:
-        """For each word that means one of these columns, that column."""
+        """Map each word of the condition that means one of `names` to that column."""
         finder = Finder(names)
         for name in re.findall(r'"([^"]+)"\s*[<>=!]', self.text):
             if finder.has(name):
@@ -40,7 +40,7 @@ class Condition:
         return {word: finder.find(word) for word in self.words if finder.has(word)}
 
     def parts(self) -> list["Condition"]:
-        """The conditions that AND joins at the top level; the whole if OR stands there too."""
+        """Split the condition at each top-level AND. With a top-level OR it stays whole."""
         edges, depth, in_between = [0], 0, False
         for token in _TOKEN.finditer(self.text):
             word = token[0].lower()
@@ -56,12 +56,13 @@ class Condition:
         return [Condition(self.text[a:b].strip()) for a, b in zip(edges[::2], ends, strict=True)]
 
     def numbers_sought(self, word: str) -> set[float]:
-        """The numbers in `word = 99` and `word IN (99, -99)`."""
+        """Return the numbers sought in `word = 99` or `word IN (99, -99)`."""
         pattern = rf"(?i){_named(word)}\s*(?:==?\s*({_NUMBER})|in\s*\(([^)]*)\))"
         found = " ".join(map("".join, re.findall(pattern, self.text)))
         return set(map(float, re.findall(_NUMBER, found)))
 
     def tests_bits(self, word: str) -> bool:
+        """Whether the column is used with a bitwise operator, as in `word & 4`."""
         return bool(re.search(rf"{_named(word)}\s*([&|^]|>>)|[&|^]\s*{_named(word)}", self.text))
 
 

@@ -22,7 +22,10 @@ def looks_like_counts(values: np.ndarray) -> bool:
 
 
 def _not_zero(values: np.ndarray | sparse.csr_array) -> np.ndarray:
-    """The first rows' other values; none unless the matrix is wide and a tenth of it is zero."""
+    """Return the first rows' non-zero values, or none unless the matrix could hold gene counts.
+
+    For that it must be wide, and a tenth of it must be zero.
+    """
     head = values[:_ROWS]
     found = head.data if isinstance(head, sparse.csr_array) else head
     found = found[(found != 0) & np.isfinite(found)]

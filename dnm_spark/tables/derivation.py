@@ -10,7 +10,11 @@ from dnm_spark.som.rows import Rows
 
 @dataclass(frozen=True)
 class Derivation:
-    """The values read start with `n_bands` magnitudes, and end with `n_indicators`."""
+    """How features are derived from the values read: as colours, or by asinh.
+
+    A row of those values starts with `n_bands` magnitudes, and ends with `n_indicators` one-hot
+    values.
+    """
 
     n_bands: int = 0
     magnitudes: list[int] = field(default_factory=list)  # bands that are features too
@@ -18,11 +22,12 @@ class Derivation:
     n_indicators: int = 0
 
     def names(self, read: list[str]) -> list[str]:
+        """Name the derived features, given the names of the values read."""
         colours = [f"{blue} - {red}" for blue, red in pairwise(read[: self.n_bands])]
         return colours + [read[i] for i in self._plain(len(read))]
 
     def __call__(self, rows: Rows) -> Rows:
-        """May overwrite `rows`."""
+        """Derive the features and their errors. This may overwrite `rows`."""
         values, weights, errors = rows
         if self.cofactor:
             measured = values[:, : values.shape[1] - self.n_indicators]

@@ -20,7 +20,10 @@ COUNTS_PER_ROW = 10_000
 
 @dataclass(frozen=True)
 class Extractor:
-    """A batch starts with the table's `columns`, under any names."""
+    """Turns a batch of a table's chosen columns into one matrix of numbers.
+
+    The batch must start with `columns`, in that order; their names do not matter.
+    """
 
     choice: ColumnChoice
     widths: Mapping[str, int | None]  # of the numeric columns; None for a plain one
@@ -28,7 +31,7 @@ class Extractor:
 
     @staticmethod
     def of(choice: ColumnChoice, layout: Layout, width: Callable[[str], int | None]) -> "Extractor":
-        """`width` gives the length of a column's arrays."""
+        """Make the extractor for a choice. `width(name)` gives the length of a column's arrays."""
         plain = {*layout.elements, *(f.name for f in layout.schema if is_plain(f.type))}
         names = (*choice.numeric, *choice.counted)
         return Extractor(
@@ -37,20 +40,22 @@ class Extractor:
 
     @cached_property
     def columns(self) -> list[str]:
+        """The table's columns that must be read, in order."""
         read = *self.choice.numeric, *self.choice.counted, *self.choice.categories
         return list(dict.fromkeys(MATRIX if name in self.elements else name for name in read))
 
     @property
     def width(self) -> int:
-        """The values in a row of the matrix."""
+        """The number of values in a row of the matrix."""
         return len(self.names(self.choice.numeric)) + len(self.choice.indicators)
 
     @cached_property
     def features(self) -> list[str]:
+        """The name of each value read as a feature, ending with the one-hot indicators."""
         return self.names(self.choice.features) + self.choice.indicators
 
     def names(self, columns: tuple[str, ...]) -> list[str]:
-        """A name per value: `flux[3]` for an array's elements."""
+        """Name each value of these columns: `flux[3]` for an element of an array."""
         return [
             name if self.widths[name] is None else f"{name}[{i}]"
             for name in columns
@@ -58,7 +63,10 @@ class Extractor:
         ]
 
     def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
-        """Float64 features, indicators, errors, extras and the weight; NaN where missing."""
+        """Extract a float64 matrix, with NaN for missing values.
+
+        Its columns are the features, one-hot indicators, errors, extras and weight, in that order.
+        """
         choice = self.choice
         if not (choice.counted or choice.categories):
             return self._dense(batch, choice.numeric)
@@ -68,7 +76,7 @@ class Extractor:
         return np.hstack([*parts, self._dense(batch, choice.numeric[len(choice.features) :])])
 
     def compact(self, batch: pa.RecordBatch) -> np.ndarray | sparse.csr_array:
-        """The numeric features alone, sparse if the table's are. Counts are normalised."""
+        """Extract only the numeric features, sparse if the table's are. Counts are normalised."""
         values, counted = self._block(batch, self.choice.features), self.choice.counted
         if not counted:
             return values
@@ -91,6 +99,7 @@ class Extractor:
         return sparse.csr_array((np.log1p(scaled), values.indices, values.indptr), values.shape)
 
     def text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        """Read a one-hot column as trimmed text."""
         return trimmed(batch[self._places[name]].cast(pa.string()))
 
     def _block(

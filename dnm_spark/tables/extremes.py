@@ -18,6 +18,8 @@ RUNGS = 24  # extreme values are counted by their distance from the fence, in po
 
 @dataclass(frozen=True)
 class Extremes:
+    """Each column's missing-value codes, and the fences beyond which its values are drawn in."""
+
     codes: list[float]
     codes_below: list[float]  # per value read: a code is missing only outside these two
     codes_above: list[float]
@@ -49,13 +51,16 @@ class Extremes:
         return Extremes(finite, below, above, [], [], [], len(finite) < len(codes))
 
     def for_columns(self, kept: Sequence[bool], n_indicators: int) -> "Extremes":
-        """The codes of the `kept` values, followed by one-hot indicators, which have none."""
+        """Keep only the `kept` columns' codes, and append one-hot indicators, which have none."""
         below, above = np.compress(kept, self._code_bounds, axis=1).tolist()
         below, above = below + [-NEVER] * n_indicators, above + [NEVER] * n_indicators
         return replace(self, codes_below=below, codes_above=above)
 
     def with_fences(self, features: np.ndarray, tame: bool) -> "Extremes":
-        """`features` is a sample in which the codes are blank."""
+        """Learn each feature's fences from a sample whose codes are already NaN.
+
+        Unless `tame`, no value is ever beyond them.
+        """
         bounds = [_fences(column if tame else column[:0]) for column in features.T]
         low, high, width = np.reshape(bounds, (-1, 3)).T.tolist()
         return replace(self, low=low, high=high, width=width)
@@ -74,7 +79,10 @@ class Extremes:
         return replace(self, low=low.tolist(), high=high.tolist(), width=wider.tolist())
 
     def touch(self, lowest: np.ndarray, highest: np.ndarray) -> bool:
-        """Whether any value in these ranges could be changed, where the features are as read."""
+        """Whether cleaning could change any value of features with these ranges.
+
+        It holds only where no features are derived.
+        """
         below, above = (
             np.maximum(self.codes_below, self.low),
             np.minimum(self.codes_above, self.high),
@@ -88,16 +96,21 @@ class Extremes:
         return [code for code in self.codes if code < below or code > above] + infinite
 
     def blank_codes(self, values: np.ndarray) -> None:
+        """Replace the missing-value codes with NaN, in place."""
         below, above = self._code_bounds
         if self.codes and (far := (values < below) | (values > above)).any():
             suspects = values[far]
             values[far] = np.where(is_code(suspects, self.codes), np.nan, suspects)
 
     def beyond(self, values: np.ndarray) -> np.ndarray:
+        """Return a mask of the values that lie outside the fences."""
         return (values < self._fences[0]) | (values > self._fences[1])
 
     def count_beyond(self, values: np.ndarray) -> np.ndarray:
-        """(features, RUNGS): the values up to 2, 4, 8 and so on widths beyond the fences."""
+        """Count each feature's values by how far beyond the fences they lie, (features, RUNGS).
+
+        The bins end at 2, 4, 8 and so on widths.
+        """
         (_, columns), _, excess, _ = self._excess(values)
         rungs = np.log2(np.maximum(np.abs(excess), 1)).astype(int).clip(max=RUNGS - 1)
         counts = np.bincount(columns * RUNGS + rungs, minlength=values.shape[1] * RUNGS)
@@ -111,10 +124,12 @@ class Extremes:
             errors[where] /= 1 + np.abs(excess)
 
     def restore(self, values: np.ndarray) -> None:
+        """Undo `tame`, in place."""
         where, fence, excess, width = self._excess(values)
         values[where] = fence + width * np.sign(excess) * np.expm1(np.minimum(np.abs(excess), 200))
 
     def of(self, used: Sequence[bool]) -> "Extremes":
+        """Keep only the fences of the `used` features."""
         low, high, width = np.compress(used, self._fences, axis=1).tolist()
         return replace(self, low=low, high=high, width=width)
 

@@ -1,4 +1,4 @@
-"""Numeric columns that say nothing about what a row is like."""
+"""Recognising numeric columns that should not be features: ids, row counters and constants."""
 
 import re
 
@@ -11,7 +11,7 @@ _FEWEST_ROWS = 20
 def why_not_a_feature(
     name: str, sample: np.ndarray, low: float, high: float, n_rows: int, distinct: bool = True
 ) -> str:
-    """The reason to leave a column out; empty for a feature.
+    """Return the reason to leave a column out, or "" if it is a feature.
 
     `low` and `high` are the whole column's, and `distinct` is whether it `could_count_rows`.
     """

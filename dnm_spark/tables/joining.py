@@ -1,4 +1,4 @@
-"""Results beside the rows that they are about."""
+"""Joining results to the table that they were computed from."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,9 @@ def in_order_of(
     by_position: bool | None,
     check_order: Callable[[pa.Table], None],
 ) -> pa.Table:
-    """A row of `results` for each of `table`, or nulls. The first column of `results` is the id.
+    """Reorder `results` to match the rows of `table`, with nulls for rows that have none.
+
+    The first column of `results` is the id.
 
     `by_position` tells whether that id is a row's position; None where that is not known.
     `check_order` is given the joined results where only the rows' order ties them to the table.
@@ -53,14 +55,14 @@ def in_order_of(
 
 
 def findings(results: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """The columns after the id and the label."""
+    """Return the result columns, without the id and the label."""
     return {
         name: results[name] for name in results.column_names[results.schema.names.index("neuron") :]
     }
 
 
 def beside(table: pa.Table, results: pa.Table) -> pa.Table:
-    """The table keeps its names; a result that would take one gets the prefix dnm_."""
+    """Append the result columns to the table. One whose name is taken gets the prefix `dnm_`."""
     taken = {name.casefold() for name in table.column_names}
     for name, column in findings(results).items():
         while name.casefold() in taken:

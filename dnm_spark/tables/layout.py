@@ -1,4 +1,4 @@
-"""What a table's columns are, for those who choose among them.
+"""The columns that a table offers, and the notes that readers attach to its schema.
 
 Thousands of genes are one column, `X`, of arrays or sparse vectors. The schema's metadata names
 its elements, and each can then be chosen like a column of its own.
@@ -18,6 +18,8 @@ _KEY = b"dnm"
 
 
 class Layout:
+    """The columns and named matrix elements that can be chosen from a table with this schema."""
+
     def __init__(self, schema: pa.Schema) -> None:
         notes = notes_of(schema)
         self.schema = schema
@@ -32,6 +34,7 @@ class Layout:
 
 
 def notes_of(schema: pa.Schema) -> dict:
+    """Read the notes in a schema's metadata: its `elements`, `annotations` and `warnings`."""
     stored = json.loads((schema.metadata or {}).get(_KEY, "{}"))
     return {"elements": [], "annotations": [], "warnings": []} | stored
 
@@ -55,5 +58,5 @@ def show_warnings(schema: pa.Schema) -> None:
 def noted(
     annotations: Collection[str] = (), elements: Sequence[str] = (), **more: object
 ) -> dict[bytes, str]:
-    """Schema metadata that `Layout` reads."""
+    """Build the schema metadata that `notes_of` and `Layout` read."""
     return {_KEY: json.dumps({"elements": elements, "annotations": sorted(annotations), **more})}

@@ -27,7 +27,7 @@ MOST_VARIABLE = 2000
 
 
 def chosen(table: Table, settings: Settings) -> tuple[ColumnChoice, Derivation]:
-    """Choose the table's columns for each part, and the features to derive from them."""
+    """Choose the table's features, id, label and so on, and the features to derive from them."""
     layout = table.layout
     choice, bands, plain = choose(layout.numeric, settings, layout.annotations)
     other_steps = settings.colours or settings.asinh or settings.missing_codes or settings.errors
@@ -115,7 +115,10 @@ def learn_preparation(
 def learn_codes(
     summary: Summary, codes: list[float], everywhere: bool, n_bands: int = 0
 ) -> Extremes:
-    """Where the `codes` mean a missing value in a table: `everywhere`, or where they stand out."""
+    """Learn in which columns the `codes` mean a missing value.
+
+    That is in all of them if `everywhere`, and otherwise where the codes stand out.
+    """
     # The table's own ends show a long tail that the sample may have missed.
     ends = np.array([summary.low, summary.high])
     sample = summary.distinct.values
@@ -132,7 +135,7 @@ def missing_codes(
     settings: Settings,
     columns: Sequence[str],
 ) -> dict[str, list[float]]:
-    """The codes of these `columns`, and of each element of those that hold arrays.
+    """Return the missing-value codes of these `columns`, and of each element of their arrays.
 
     A feature has the codes that the model learned. Any other column is judged by its own values,
     which costs a pass over those columns.
@@ -154,7 +157,7 @@ def missing_codes(
 
 
 def _without_bands(false: list[str], derivation: Derivation, choice: ColumnChoice) -> Derivation:
-    """The colours without the columns that were only named like bands."""
+    """Remove from the derivation the `false` bands, which were only named like magnitudes."""
     bands = choice.features[: derivation.n_bands]
     plain = [bands[i] for i in derivation.magnitudes]
     if wanted := [name for name in false if name in plain or choice.errors]:
@@ -178,7 +181,7 @@ def _check(selection: ChosenColumns, derivation: Derivation, settings: Settings)
 
 
 def _narrowed(table: Table, selection: ChosenColumns, settings: Settings) -> ColumnChoice | None:
-    """The choice of the most variable features, if some are to be left out."""
+    """Narrow the choice to the most variable features; None if all are to be kept."""
     choice, extractor, count = selection.choice, selection.extractor, settings.most_variable
     plain = not any(extractor.widths[name] for name in choice.features)
     if count is None and plain and not (settings.convolutional or settings.image or choice.errors):
@@ -199,7 +202,7 @@ def _narrowed(table: Table, selection: ChosenColumns, settings: Settings) -> Col
 def _left_out(
     selection: ChosenColumns, found: Profile, settings: Settings, derivation: Derivation
 ) -> dict[str, str]:
-    """The columns that turn out to be no features, such as row counters, each with the reason.
+    """Find the columns to leave out, such as row counters, each with the reason.
 
     Columns that were named, that pair with errors or that have a place in a grid all stay.
     """

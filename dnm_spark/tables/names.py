@@ -13,7 +13,7 @@ _OWN_COLUMNS = {
 
 
 def carried_names(choice: ColumnChoice) -> dict[str, str]:
-    """For `id` and `label`: as in the table, unless that name is taken."""
+    """Name the `id` and `label` in results: as in the table, after `input_` if that is taken."""
     names, taken = {}, set(_OWN_COLUMNS)
     for part, name in ("id", choice.id or POSITION), ("label", choice.label):
         while name and name.casefold() in taken:

@@ -32,7 +32,7 @@ _added = partial(reduce, operator.add)
 
 
 class ChosenColumns(Protocol):
-    """Some columns of a table, whose rows can be gone through."""
+    """The chosen columns of a table, with a way to compute something over all their rows."""
 
     @property
     def extractor(self) -> Extractor: ...
@@ -50,7 +50,7 @@ S = TypeVar("S", bound=ChosenColumns, covariant=True)
 
 
 class Table(Protocol[S]):
-    """An input whose columns are known, and from which some can be selected."""
+    """An input whose columns are known. `select` gives the chosen ones, ready to be read."""
 
     layout: Layout
 

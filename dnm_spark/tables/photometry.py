@@ -21,12 +21,13 @@ _FARTHEST = {True: 6, False: 16}
 
 
 def in_band_order(names: Sequence[str]) -> list[str]:
-    """Sorted from blue to red if the names differ only in their band; otherwise as they are."""
+    """Sort names from blue to red if they differ only in their band; otherwise keep their order."""
     families = _families(names).values()
     return next((list(f.values()) for f in families if len(f) == len(names)), list(names))
 
 
 def magnitudes(columns: Iterable[str]) -> list[str]:
+    """Find the magnitude columns by their names, from blue to red, for `--colours auto`."""
     found = [
         list(family.values())
         for (pattern, _), family in _families(columns).items()
@@ -40,7 +41,7 @@ def magnitudes(columns: Iterable[str]) -> list[str]:
 
 
 def errors_of(bands: Sequence[str], columns: Iterable[str]) -> list[str]:
-    """The columns named like the bands but for a mark such as err; none if there is no such set."""
+    """Find each band's error column, such as `mag_err_g` for `mag_g`; [] unless all have one."""
     own = next(((p, f) for p, f in _families(bands).items() if len(f) == len(bands)), None)
     if own is None:
         return []
@@ -91,7 +92,7 @@ def check_same_bands(trained: Sequence[str], found: Sequence[str]) -> None:
 
 
 def _could_be_magnitudes(values: np.ndarray) -> bool:
-    """Fluxes are very large or very small, or have a long tail toward the bright end."""
+    """Whether values look like magnitudes. Fluxes are huge or tiny, or have a long bright tail."""
     low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
     long_tail = len(values) >= 20 and high > 3 * abs(middle) and high - middle > 3 * (middle - low)
     return (

@@ -23,7 +23,7 @@ from dnm_spark.tables.scaling import Tallies
 
 
 def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str | None) -> Rows:
-    """The checked features, weights and errors in a selection's matrix, in the table's units."""
+    """Split an extracted matrix into features, weights and errors, and check their values."""
     n = len(features)
     try:
         weights = checked_weights(matrix[:, -1], len(matrix)) if weight else None
@@ -40,7 +40,7 @@ def blank_infinite(values: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class Cleaning:
-    """Every step before the scaling."""
+    """The steps before scaling: blanking codes, deriving features and drawing in extremes."""
 
     read: list[str]
     has_errors: bool
@@ -48,7 +48,7 @@ class Cleaning:
     derivation: Derivation
 
     def derived(self, matrix: np.ndarray, weight: str | None) -> Rows:
-        """The matrix is overwritten."""
+        """Blank the missing-value codes and derive the features. This overwrites `matrix`."""
         n, n_bands = len(self.read), self.derivation.n_bands
         blank_infinite(matrix[:, : n if self.extremes.infinite_is_missing else n_bands])
         self.extremes.blank_codes(matrix[:, :n])
@@ -57,6 +57,7 @@ class Cleaning:
         return self.derivation(split(matrix, self.read, self.has_errors, weight))
 
     def tallies(self, matrix: np.ndarray, weight: str | None) -> Tallies:
+        """Clean a batch and measure it, counting the values that were changed."""
         read = matrix[:, : len(self.read)]
         empty = np.isnan(read).sum(axis=0)
         values, weights, _ = self.derived(matrix, weight)
@@ -68,7 +69,10 @@ class Cleaning:
 
 @dataclass(frozen=True)
 class Preparation:
-    """Lists have an entry per feature."""
+    """How a model cleans and scales rows, as learned from its training table.
+
+    Call it on an extracted matrix to get the prepared rows. Its lists have an entry per feature.
+    """
 
     choice: ColumnChoice
     widths: dict[str, int | None]  # of the feature and error columns; None for a plain one
@@ -92,6 +96,7 @@ class Preparation:
     def of(
         extractor: Extractor, cleaning: Cleaning, tallies: Tallies, centre: list, spread: list
     ) -> "Preparation":
+        """Assemble a preparation from what the passes over the table found."""
         moments = tallies.moments
         if not moments.mass.any():
             raise DnmError("No row can be mapped: each has zero weight or only missing values.")
@@ -140,7 +145,9 @@ class Preparation:
         return Cleaning(read, bool(self.choice.errors), self.extremes, self.derivation)
 
     def __call__(self, matrix: np.ndarray, weight: str | None) -> Rows:
-        """Scaled float32 rows from a selection's matrix, whose last column may be a `weight`.
+        """Clean and scale an extracted matrix, giving float32 rows.
+
+        If `weight` names a column, that is the matrix's last.
 
         The matrix's features are overwritten.
         """
@@ -165,7 +172,7 @@ class Preparation:
         return share * known[:, :n_colours].any(axis=1) if n_colours else share
 
     def restore(self, values: np.ndarray) -> np.ndarray:
-        """Scaled rows in the table's units again."""
+        """Convert scaled rows back to the table's units."""
         used, centre, spread = self._arrays
         restored = values * spread + centre
         self._used_extremes.restore(restored)
@@ -183,7 +190,7 @@ class Preparation:
         return used, np.array(self.centre)[used], np.array(self.spread)[used]
 
     def for_table(self, extractor: Extractor, tallies: Tallies) -> "Preparation":
-        """The same treatment, with another table's names and counts."""
+        """Return the same cleaning and scaling, with another table's column names and counts."""
         new = Preparation.of(extractor, self.cleaning, tallies, self.centre, self.spread)
         kept = "used", "left_out", "scale", "chosen_from", "logged"
         return replace(new, **{name: getattr(self, name) for name in kept})
@@ -196,7 +203,9 @@ class Preparation:
         label: str | None = None,
         passed: Sequence[str] = (),
     ) -> ColumnChoice:
-        """The same columns of another table, by name. New rows need no id, label or weight.
+        """Find the model's columns in another table, by name.
+
+        Unless `training`, the table needs no id, label or weight.
 
         `label` is carried in place of the model's own.
         """
@@ -226,6 +235,7 @@ class Preparation:
         return check_numeric(new, columns)
 
     def check_widths(self, extractor: Extractor) -> None:
+        """Refuse a table whose arrays differ in length from those of the training table."""
         old = self.choice
         for was, now in zip(old.features + old.errors, extractor.choice.numeric, strict=False):
             expected, found = self.widths[was] or 1, extractor.widths[now] or 1

@@ -1,4 +1,4 @@
-"""Each feature's centre and unit."""
+"""Choosing the centre and the spread by which each feature is scaled."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ _NORMAL_QUARTILES = 1.349  # standard deviations between them
 
 @dataclass(frozen=True)
 class Tallies:
-    """Of cleaned features; those of partitions add up."""
+    """Statistics of the cleaned features over some rows. Those of partitions add up."""
 
     moments: Moments
     low: np.ndarray
@@ -32,9 +32,10 @@ class Tallies:
 def centre_and_spread(
     scale: str, tallies: Tallies, sample: np.ndarray, n_indicators: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`sample` holds cleaned rows, without the indicators.
+    """Return each feature's centre and spread under the method `scale`.
 
-    Those keep a unit of 1, or a rare category would outweigh every measurement.
+    `sample` holds cleaned rows, without the one-hot indicators. Those keep a spread of 1, or a rare
+    category would outweigh every measurement.
     """
     moments = tallies.moments
     centre, spread = moments.mean.copy(), np.sqrt(moments.variance)
