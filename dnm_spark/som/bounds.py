@@ -67,7 +67,10 @@ def to_boxes(
     factors: np.ndarray,
     row: int,
 ) -> object:
-    """Boxes have their low corners at `at` and high corners `span` further on; points have 0."""
+    """Bound a row's distance to each of a tile's sixteen boxes, from below.
+
+    Boxes have their low corners at `at` and high corners `span` further on; points have 0.
+    """
     n = rows.shape[1]
     result = norm = zero = splat(0)
     for j in range(n):
@@ -95,7 +98,9 @@ def to_boxes(
 def _least_sine_squared(
     boxes: np.ndarray, at: int, span: int, rows: np.ndarray, factors: np.ndarray, row: int
 ) -> object:
-    """Of the angle from a unit row to any point of a box, which is below 2 - 2 cos.
+    """Return the least squared sine of the angle between a unit row and any point of a box.
+
+    That is a lower bound on 2 - 2 cos.
 
     The box's distance from the row's line is measured in the direction of the box's centre.
     """
@@ -145,7 +150,10 @@ def exact(
 
 @step
 def product(a: float, b: float) -> float:
-    """Rounded before it is added to anything. A GPU has to be told that, so it has its own."""
+    """Multiply, rounding the result before it is added to anything.
+
+    A GPU would fuse the two steps, so the CUDA code has its own version.
+    """
     return a * b
 
 

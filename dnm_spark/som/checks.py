@@ -1,4 +1,4 @@
-"""From the arrays that users bring to rows that the map can take."""
+"""Checking the arrays that users give to the map."""
 
 from collections.abc import Sequence
 
@@ -79,7 +79,7 @@ def checked_weights(weights: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def for_training(rows: Rows, metric: Metric) -> Rows:
-    """Under the cosine metric only directions count, so neurons are means of unit vectors."""
+    """Scale the rows to unit length under the cosine metric, where only directions count."""
     if metric != "cosine":
         return rows
     return rows._replace(values=unit_length(rows.values).astype(rows.values.dtype, copy=False))

@@ -1,6 +1,6 @@
 """The choice between the CPU and a GPU. Both give the same answers, bit for bit.
 
-`card` counts from 0 among the cards that the process can see. The `cuda` package is imported only
+`card` counts from 0 among the GPUs that the process can see. The `cuda` package is imported only
 when it is asked for, so nothing else needs numba-cuda.
 """
 
@@ -18,7 +18,7 @@ Device = Literal["cpu", "cuda", "auto"]
 
 
 def resolve(device: Device) -> Literal["cpu", "cuda"]:
-    """What `device` stands for. Touches no card, so a machine without one can ask."""
+    """Turn `device` into "cpu" or "cuda". It touches no GPU, so it works on any machine."""
     if device not in get_args(Device):
         raise DnmError(f"device must be one of {', '.join(get_args(Device))}, not {device!r}.")
     # The CUDA code has not run on hardware, so nobody gets it without asking.

@@ -1,4 +1,4 @@
-"""From a row's float64 distance to its reach in the float32 tree, with room for rounding."""
+"""Margins for rounding, so that the float32 tree never rules out the true nearest neuron."""
 
 import math
 
@@ -32,7 +32,7 @@ def gain_and_margin(rows: np.ndarray, r: int, scale: float) -> tuple[float, floa
 
 @step
 def reach(kind: int, distance: float, gain: float, margin: float, n_features: int) -> float:
-    """Nothing whose bound exceeds this can be as near as `distance`."""
+    """Convert a true distance to a limit in the tree's units; any bound above it can be skipped."""
     if kind == ANGLE:
         return distance + 4 * rounding(n_features)
     if kind == MANHATTAN:

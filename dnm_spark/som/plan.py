@@ -1,4 +1,4 @@
-"""Everything that decides a map apart from its rows, checked, with the defaults worked out."""
+"""The options of a map's training, checked and with their defaults worked out."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ MAX_SAMPLE_VALUES = 16_000_000
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that decides a map apart from its rows. The fields are as for `SOM`."""
+
     shape: tuple[int, int] | None = None
     topology: Topology = "rect"
     toroidal: bool = False

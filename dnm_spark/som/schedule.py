@@ -18,6 +18,8 @@ INERTIA = 1e-4
 
 @dataclass(frozen=True)
 class Epoch:
+    """One epoch of the schedule: its lattice, its neighbourhood and how many rows it needs."""
+
     lattice: Lattice
     sigma: float  # in units of this epoch's lattice; for a bubble, the radius
     neighbourhood: Neighbourhood
@@ -28,6 +30,7 @@ class Epoch:
 def textbook(
     lattice: Lattice, sigmas: Sequence[float], neighbourhood: Neighbourhood
 ) -> list[Epoch]:
+    """Schedule one epoch over all rows for each width in `sigmas`."""
     return [Epoch(lattice, float(sigma), neighbourhood) for sigma in sigmas]
 
 
@@ -56,7 +59,10 @@ def coarse_to_fine(
 
 
 def default_final_sigma(lattice: Lattice, n_distinct: int) -> float:
-    """1.5 neurons: narrower, and the sheet folds so much that topographic error passes 0.05.
+    """Choose the width at which the default schedule ends.
+
+    It is usually 1.5 neurons: any narrower, and the sheet folds so much that the topographic error
+    exceeds 0.05.
 
     Small maps cannot fold much and go down to 1. Where neurons far outnumber rows, the width
     keeps up with the gaps between rows, which would otherwise fill with equal neurons.

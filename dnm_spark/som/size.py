@@ -23,7 +23,7 @@ def default_neurons(n_rows: int, n_features: int) -> int:
 
 
 def default_shape(n_rows: int, principal_axes: np.ndarray) -> tuple[int, int]:
-    """A neuron per row, within the caps, on a map with the proportions of the data.
+    """Choose a map's shape: a neuron per row, within the caps, in the proportions of the data.
 
     A square sheet laid on a long, thin cloud shears until neighbours in the data no longer touch.
     """

@@ -37,6 +37,8 @@ class Source(Protocol):
 
 
 class Reached(NamedTuple):
+    """How far training has got: the epochs done, and the codebook after them."""
+
     done: int  # epochs
     codebook: np.ndarray
 
@@ -49,9 +51,10 @@ def train(
     in_memory: Callable[[Rows, Metric, int], Source] | None = None,
     resume: Reached | None = None,
 ) -> np.ndarray:
-    """The trained codebook, (rows, cols, features).
+    """Train a batch SOM on the rows of `source`, and return its codebook, (rows, cols, features).
 
-    `on_epoch` hears how far it is, and of how many epochs; `resume` takes that up again.
+    `on_epoch` is called after each epoch with the state reached and the total number of epochs.
+    Pass such a state as `resume` to continue from it.
 
     `in_memory` makes the sources of the early epochs, which need only the summary's sample; by
     default they run on the CPU.
@@ -99,6 +102,7 @@ class ArraySource:
 
 
 def add_rows(sums: np.ndarray, rows: Rows, search: Search, fixed: FixedPoint) -> None:
+    """Find each row's BMU, and add the row to that neuron's `sums`."""
     for batch in rows.batches(search.batch_rows):
         bmus = search.nearest(batch.values, batch.errors).neurons[:, 0]
         fixed.add(sums, batch, bmus, search.threads)
