@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from dnm_spark.analysis.outliers import completed
+from dnm_spark.analysis.contents import completed
 from dnm_spark.analysis.peaks import density_peaks
 from dnm_spark.analysis.purity import commonest
 from dnm_spark.analysis.watershed import nearest_seeds

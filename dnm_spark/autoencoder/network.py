@@ -70,6 +70,13 @@ class Inlet:
         return inputs
 
 
+class WorstMiss(NamedTuple):
+    """For each row, the feature that is reconstructed worst, and its value less that guess."""
+
+    feature: np.ndarray  # counted among the features that are used
+    residual: np.ndarray
+
+
 @dataclass(frozen=True)
 class Network:
     """A trained autoencoder, which encodes and decodes rows with NumPy alone."""
@@ -99,12 +106,20 @@ class Network:
         inlet = self.inlet
         return _forward(self.decoder, latent).take(inlet.places, 1) * inlet.spread + inlet.mean
 
-    def unexplained(self, values: np.ndarray, latent: np.ndarray) -> np.ndarray:
-        """Each row's mean squared reconstruction error, as a share of the features' variance."""
-        squares = np.square((self.decode(latent) - values) / self.inlet.spread, dtype=np.float64)
-        known = ~np.isnan(squares)
+    def unexplained(self, values: np.ndarray, latent: np.ndarray) -> tuple[np.ndarray, WorstMiss]:
+        """Each row's mean squared reconstruction error, and the feature with the largest.
+
+        The first is a share of the features' variance.
+        """
+        residuals = values - self.decode(latent)
+        squares = np.square(residuals / self.inlet.spread, dtype=np.float64)
+        missing = np.isnan(squares)
+        squares[missing] = 0
+        feature = squares.argmax(axis=1).astype(np.int32)
         with np.errstate(all="ignore"):
-            return (squares.sum(axis=1, where=known) / known.sum(axis=1)).astype(np.float32)
+            worst = np.nan_to_num(residuals[np.arange(len(feature)), feature]).astype(np.float32)
+            means = (squares.sum(axis=1) / (~missing).sum(axis=1)).astype(np.float32)
+        return means, WorstMiss(feature, worst)
 
     @property
     def decoding_cost(self) -> int:

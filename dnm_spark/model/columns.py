@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dnm_spark.analysis.contents import as_points
+from dnm_spark.analysis.misfit import Misfit
+from dnm_spark.analysis.outliers import OutlierModel, Scorer
+from dnm_spark.autoencoder.network import WorstMiss
 from dnm_spark.model.trained import Encoded, Model
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Matches
@@ -26,6 +30,7 @@ PLACE = pa.schema(
         "unplaced_reason": pa.string(),
     }
 )
+_WORST = {"worst_feature": pa.int32(), "worst_residual": pa.float32()}
 _REASONS = pa.array(["no feature has a usable value", "a vector of zeros has no direction"])
 
 
@@ -33,20 +38,43 @@ class OutputColumns(NamedTuple):
     """Some columns, and the function that computes them for a batch of rows."""
 
     types: Mapping[str, pa.DataType]
-    compute: Callable[[Model, Encoded, Matches], list]  # gives an array for each of `types`
+    compute: Callable[[Any, Encoded, Matches], list]  # gives an array for each of `types`
     n_nearest: int = 1  # how many of each row's nearest neurons `compute` needs
+    #: Makes `compute`'s first argument once, from the model and the threads; by default the model.
+    begin: Callable[[Model, int], Any] | None = None
 
 
-def _place(model: Model, encoded: Encoded, found: Matches) -> list[pa.Array]:
-    assert model.clusters is not None
-    assert model.outlier_model is not None
-    neuron, distance = found.neurons[:, 0], found.distances[:, 0].astype(np.float32)
-    place = [neuron, *np.divmod(neuron, model.lattice.cols), distance, model.clusters[neuron]]
-    place.append(model.outlier_model.scores(neuron, distance, encoded.unexplained))
-    if not (lost := neuron == NO_NEURON).any():
-        return [*place, pa.nulls(len(neuron), pa.string())]
-    has_zero = (encoded.rows.values == 0).any(axis=1).astype(np.int8)
-    return [*(pa.array(x, mask=lost) for x in place), _REASONS.take(pa.array(has_zero, mask=~lost))]
+class _Placement:
+    """Computes the columns of `PLACE`, and keeps the outlier score's search trees meanwhile."""
+
+    def __init__(self, model: Model, threads: int) -> None:
+        self._model = model
+        if isinstance(model.outlier_model, OutlierModel):
+            self._scorer = Scorer(model.outlier_model, model.lattice.shape, threads)
+
+    def columns(self, encoded: Encoded, found: Matches) -> list[pa.Array]:
+        model = self._model
+        assert model.clusters is not None
+        neuron, distance = found.neurons[:, 0], found.distances[:, 0].astype(np.float32)
+        place = [neuron, *np.divmod(neuron, model.lattice.cols), distance, model.clusters[neuron]]
+        place.append(self._outlier_scores(encoded, neuron, distance))
+        if not (lost := neuron == NO_NEURON).any():
+            return [*place, pa.nulls(len(neuron), pa.string())]
+        has_zero = (encoded.rows.values == 0).any(axis=1).astype(np.int8)
+        reasons = _REASONS.take(pa.array(has_zero, mask=~lost))
+        return [*(pa.array(x, mask=lost) for x in place), reasons]
+
+    def _outlier_scores(self, encoded: Encoded, bmus: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        model, errors = self._model, encoded.unexplained
+        assert model.codebook is not None
+        if isinstance(model.outlier_model, Misfit):
+            return model.outlier_model.scores(bmus, gaps, errors)
+        own, scores = np.flatnonzero(bmus != NO_NEURON), np.zeros(len(bmus), np.float32)
+        points = as_points(encoded.rows.take(own), bmus[own], model.codebook, model.settings.metric)
+        scores[own] = self._scorer.scores(
+            points, bmus[own], None if errors is None else errors[own]
+        )
+        return scores
 
 
 def _latent_or_null(_: Model, encoded: Encoded, __: Matches) -> list[pa.Array]:
@@ -63,7 +91,9 @@ def _is_topographic_error(model: Model, _: Encoded, found: Matches) -> list[np.n
 
 
 #: The columns of `assignments/`. They are null for a row that has an `unplaced_reason` instead.
-PLACEMENT = OutputColumns({field.name: field.type for field in PLACE}, _place)
+PLACEMENT = OutputColumns(
+    {field.name: field.type for field in PLACE}, _Placement.columns, begin=_Placement
+)
 #: The latent vector alone, null for a row with no values.
 LATENT_VECTOR = OutputColumns({"latent": VECTOR}, _latent_or_null, n_nearest=0)
 UNPLACED = OutputColumns({"flagged": pa.bool_()}, _is_unplaced)
@@ -89,6 +119,7 @@ def latent_columns(model: Model) -> OutputColumns:
     types |= {"latent_error": VECTOR} if preparation.choice.errors else {}
     types |= {"latent_weight": pa.float64()} if preparation.choice.weight else {}
     types |= {"reconstruction_error": pa.float32()} if model.network else {}
+    types |= _WORST if model.network else {}
     has_gaps = bool(model.network) and any(np.compress(preparation.used, preparation.missing))
     types |= {"known_share": pa.float32()} if has_gaps else {}
     return OutputColumns(types, partial(_latent, has_gaps), n_nearest=0)
@@ -96,7 +127,7 @@ def latent_columns(model: Model) -> OutputColumns:
 
 def _latent(has_gaps: bool, _: Model, encoded: Encoded, __: Matches) -> list:
     (values, weights, errors), known = encoded.rows, encoded.known if has_gaps else None
-    parts = values, errors, weights, encoded.unexplained, known
+    parts = values, errors, weights, encoded.unexplained, *(encoded.worst or ()), known
     return [as_lists(x) if x.ndim == 2 else x for x in parts if x is not None]
 
 
@@ -112,8 +143,10 @@ def stored_rows(batch: pa.RecordBatch, n_latent: int) -> Rows:
 
 def stored_encoding(batch: pa.RecordBatch, n_latent: int) -> Encoded:
     """Read all the `latent_columns` of a batch, as `Model.encode` gave them."""
-    unexplained, known = (
+    unexplained, known, feature, residual = (
         batch[name].to_numpy() if name in batch.schema.names else None
-        for name in ("reconstruction_error", "known_share")
+        for name in ("reconstruction_error", "known_share", *_WORST)
     )
-    return Encoded(stored_rows(batch, n_latent), unexplained, np.empty((len(batch), 0)), known)
+    worst = None if feature is None or residual is None else WorstMiss(feature, residual)
+    extras = np.empty((len(batch), 0))
+    return Encoded(stored_rows(batch, n_latent), unexplained, extras, known, worst)

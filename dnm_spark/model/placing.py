@@ -1,7 +1,7 @@
 """Prepare, encode, place: applying a model to batches of rows, in a task or in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ class Placer:
     def __init__(self, model: Model, outputs: Sequence[OutputColumns], threads: int) -> None:
         self._model, self._outputs = model, outputs
         self._n_nearest = max(output.n_nearest for output in outputs)
+        self._computers = [
+            partial(x.compute, x.begin(model, threads) if x.begin else model) for x in outputs
+        ]
         if self._n_nearest:
             assert model.codebook is not None
             self._search = Search(model.codebook, model.settings.metric, threads)
@@ -55,7 +58,7 @@ class Placer:
             (values, _, errors), found = encoded.rows, _NOT_SEARCHED
             if self._n_nearest:
                 found = self._search.nearest(values, errors, count=self._n_nearest)
-            added = [x for output in self._outputs for x in output.compute(model, encoded, found)]
+            added = [x for compute in self._computers for x in compute(encoded, found)]
             yield pa.record_batch(batch.select(carried).columns + added, names=names)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
+from dnm_spark.analysis.misfit import Misfit
 from dnm_spark.analysis.outliers import OutlierModel
-from dnm_spark.autoencoder.network import Inlet, Layer, Network
+from dnm_spark.autoencoder.network import Inlet, Layer, Network, WorstMiss
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
 from dnm_spark.som.lattice import Lattice
@@ -20,7 +21,7 @@ from dnm_spark.storage import paths
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.preparation import Preparation
 
-FORMAT = 1
+FORMAT = 2
 
 #: The measure that names rows. A model gets shared, so only `metrics.json` stores this one.
 NAMES_ROWS = "top_outliers"
@@ -33,6 +34,7 @@ class Encoded(NamedTuple):
     unexplained: np.ndarray | None  # each one's reconstruction error
     extras: np.ndarray  # (rows, values that ride along)
     known: np.ndarray | None = None  # behind an autoencoder, the share of features that each had
+    worst: WorstMiss | None = None  # likewise
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Model:
     network: Network | None = None
     codebook: np.ndarray | None = None
     clusters: np.ndarray | None = None  # per neuron
-    outlier_model: OutlierModel | None = None
+    outlier_model: OutlierModel | Misfit | None = None  # a `Misfit` in format 1
 
     @property
     def lattice(self) -> Lattice:
@@ -66,6 +68,8 @@ class Model:
         """Roughly how much memory the model takes."""
         layers = [*self.network.encoder, *self.network.decoder] if self.network else []
         of_map = 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
+        scoring = self.outlier_model.as_arrays().values() if self.outlier_model else []
+        of_map += sum(part.nbytes for part in scoring)
         return of_map + sum(layer.kernel.nbytes for layer in layers)
 
     def reading(self, format_name: str) -> dict[str, Any]:
@@ -98,9 +102,9 @@ class Model:
         if self.network is None:
             return Encoded(rows, None, extras)
         latent = self.network.encode(rows.values)
-        unexplained = self.network.unexplained(rows.values, latent)
+        unexplained, worst = self.network.unexplained(rows.values, latent)
         known = self.preparation.known_share(rows.values)
-        return Encoded(rows._replace(values=latent), unexplained, extras, known)
+        return Encoded(rows._replace(values=latent), unexplained, extras, known, worst)
 
     def save(self, folder: Path) -> None:
         """Write `model.json` and the arrays into `folder`."""
@@ -117,7 +121,7 @@ class Model:
         }
         if self.codebook is not None:
             outliers = self.outlier_model
-            finished = {"clusters": self.clusters, **vars(outliers)} if outliers else {}
+            finished = {"clusters": self.clusters, **outliers.as_arrays()} if outliers else {}
             paths.save_arrays(folder / "map.npz", {"codebook": self.codebook, **finished})
         paths.write(folder / "model.json", json.dumps(description, indent=1))
 
@@ -158,7 +162,8 @@ class Model:
         if self.codebook is not None:
             fits += [self.codebook.shape[2] == self.n_latent, np.isfinite(self.codebook).all()]
         if self.outlier_model and self.clusters is not None:
-            fits.append(len(self.clusters) == len(self.outlier_model.typical) == self.lattice.size)
+            fits.append(len(self.clusters) == self.lattice.size)
+            fits.append(self.outlier_model.fits(self.lattice.size, self.n_latent))
         if not all(fits):
             raise ValueError("its parts do not fit together")
 
@@ -167,8 +172,8 @@ def _load_map(path: Path) -> tuple:
     arrays = paths.load_arrays(path)
     if "clusters" not in arrays:
         return (arrays["codebook"],)
-    shares = float(arrays["map_share"]), float(arrays["network_share"])
-    return arrays["codebook"], arrays["clusters"], OutlierModel(arrays["typical"], *shares)
+    kind = Misfit if "typical" in arrays else OutlierModel
+    return arrays["codebook"], arrays["clusters"], kind.of_arrays(arrays)
 
 
 def _save_network(network: Network, path: Path) -> dict:

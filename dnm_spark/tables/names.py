@@ -8,7 +8,7 @@ _OWN_COLUMNS = {
     *("latent", "latent_error", "latent_weight", "reconstruction_error", "known_share"),
     *("neuron", "map_row", "map_col", "distance", "cluster", "outlier_score", "unplaced_reason"),
     *("prediction", "probability", "uncertainty", "covered", "selected", "reference_weight"),
-    "flagged",
+    *("worst_feature", "worst_residual", "flagged"),
 }
 
 

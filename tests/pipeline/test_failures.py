@@ -192,6 +192,13 @@ def test_the_ranks_store_answers_only_to_its_secret():
         assert status(f"http://{address}:1/global/0", "GET") == 200
 
 
+def copy_of_format_1(folder):
+    """With the list of its files, which a run has and the fixture lacks."""
+    shutil.copytree(FORMAT_1, folder)
+    names = [str(p.relative_to(FORMAT_1)) for p in FORMAT_1.rglob("*") if p.is_file()]
+    (folder / ".dnm-files.json").write_text(json.dumps(names))
+
+
 def test_a_full_disk_leaves_the_earlier_result(rng, tmp_path):
     if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
         pytest.skip("a small disk needs the right to mount one")
@@ -199,9 +206,7 @@ def test_a_full_disk_leaves_the_earlier_result(rng, tmp_path):
     table.to_parquet(tmp_path / "many.parquet")
     (tmp_path / "small").mkdir()
     fit = f"{' '.join(DNM)} fit many.parquet --autoencoder none --out small/run --overwrite"
-    shutil.copytree(FORMAT_1, tmp_path / "old")
-    names = [str(p.relative_to(FORMAT_1)) for p in FORMAT_1.rglob("*") if p.is_file()]
-    (tmp_path / "old" / ".dnm-files.json").write_text(json.dumps(names))
+    copy_of_format_1(tmp_path / "old")
     script = f"""mount -t tmpfs -o size=1m none small && cp -r old small/run
         {fit} && exit 1
         diff -r -x .dnm-resume old small/run && ! find small -name _SUCCESS | grep ."""
@@ -262,6 +267,13 @@ def test_a_run_of_format_1_opens_whole(spark, tmp_path):
         pipeline.assign(FORMAT_1, table, tmp_path / "run", Options(overwrite=True))
     assert "codes taken as missing" in pipeline.report(tmp_path / "run").read_text()
     assert pipeline.lookup(FORMAT_1, table, "kind", tmp_path / "kinds")["rows"] == 90
+
+
+def test_the_results_stage_gives_a_run_of_format_1_the_new_outlier_score(spark, tmp_path):
+    copy_of_format_1(run := tmp_path / "run")
+    metrics = pipeline.run_stage("results", None, run, {}, Options(overwrite=True))
+    assert all(row["odd_features"] for row in metrics["top_outliers"])
+    assert json.loads((run / "model" / "model.json").read_text())["format"] == 2
 
 
 @pytest.fixture

@@ -46,9 +46,46 @@ def test_outliers_are_judged_beside_their_own_population(folder):
     placed, top = read(folder / "run" / "assignments"), Run(folder / "run").metrics["top_outliers"]
     assert {row["id"] for row in top[:2]} == {"5", "6"}
     assert placed.distance.nlargest(10).index.min() >= 4000  # distance alone points elsewhere
-    np.testing.assert_allclose(
-        placed.outlier_score.groupby(placed.index // 2000).median(), 1, atol=0.2
-    )
+    assert placed.outlier_score.isna().tolist() == (placed.index == 7).tolist()
+    odd = {row["id"]: row["odd_features"] for row in top}
+    assert odd["5"] == [{"feature": "d", "by": pytest.approx(5, abs=1)}]
+    assert odd["6"] == [{"feature": "c", "by": pytest.approx(-5, abs=1)}]
+    assert f"d&nbsp;{odd['5'][0]['by']:+.2g}" in (folder / "run" / "report.html").read_text()
+
+
+def test_rows_score_the_same_again_in_memory(folder, survey):
+    again = Run(folder / "run").assign(survey[::-1]).outlier_score.sort_index()
+    np.testing.assert_array_equal(again, read(folder / "run" / "assignments").outlier_score)
+
+
+@pytest.mark.parametrize(
+    ("ids", "settings"),
+    [
+        (np.zeros(2000, np.uint64), {"latent": 3}),
+        (pd.Categorical(np.arange(2000).astype(str)), {"autoencoder": "none", "metric": "cosine"}),
+    ],
+    ids=["repeated ids behind an autoencoder", "cosine"],
+)
+def test_the_spoiled_feature_of_a_top_outlier_is_named(spark, rng, tmp_path, ids, settings):
+    causes = rng.normal(size=(2000, 3))
+    causes /= np.linalg.norm(causes, axis=1, keepdims=True)  # so that every row has a direction
+    values = causes @ rng.normal(size=(3, 16)) + rng.normal(0, 0.05, (2000, 16))
+    spreads = values.std(axis=0)
+    values[100, 4] += 6 * spreads[4]
+    values[1500, 9] -= 6 * spreads[9]
+    table = pd.DataFrame(values).add_prefix("x").assign(key=ids)
+    table.to_parquet(tmp_path / "in.parquet")
+    top = pipeline.fit(tmp_path / "in.parquet", tmp_path / "run", settings | {"id": "key"})
+    firsts = [row["odd_features"][0] for row in top["top_outliers"][:2]]
+    assert {odd["feature"]: odd["by"] for odd in firsts} == pytest.approx({"x4": 5, "x9": -5}, 0.4)
+
+
+def test_a_model_whose_neurons_do_not_fit_its_map_is_refused(folder, tmp_path):
+    shutil.copytree(folder / "run" / "model", tmp_path / "model")
+    arrays = dict(np.load(path := tmp_path / "model" / "map.npz"))
+    np.savez(path, **arrays | {"contents.means": arrays["contents.means"][:, :2]})
+    with pytest.raises(DnmError, match="damaged"):
+        Run(tmp_path)
 
 
 def test_an_outlier_on_neuron_0_and_one_that_only_the_decoder_sees(spark, rng, tmp_path):
@@ -66,7 +103,7 @@ def test_an_outlier_on_neuron_0_and_one_that_only_the_decoder_sees(spark, rng, t
     pipeline.assign(tmp_path / "run", tmp_path / "new.parquet", tmp_path / "out")
     placed = read(tmp_path / "out")
     assert placed.neuron.tolist() == [78, 78, 0]
-    assert placed.outlier_score[0] < 1 < 5 < placed.outlier_score[1:].min()
+    assert placed.outlier_score[0] < 1.5 < 3 < placed.outlier_score[1:].min()
 
 
 def test_a_reference_that_lacks_a_population(folder, survey, tmp_path):

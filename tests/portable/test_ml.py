@@ -147,6 +147,8 @@ def test_a_run_folder_loads_as_a_model(spark, tmp_path):
     np.testing.assert_array_equal(placed(found).neuron, stored.neuron)
     DeepNeuralMapModel.load(str(FORMAT_1)).save(str(tmp_path / "saved"))
     assert "top_outliers" not in (tmp_path / "saved" / "model" / "model.json").read_text()
+    for scores in placed(found).outlier_score, Run(tmp_path / "saved").assign(table).outlier_score:
+        np.testing.assert_allclose(scores, stored.outlier_score, rtol=1e-3)
 
 
 def test_a_model_reads_the_vector_that_its_params_name(frame, tmp_path):

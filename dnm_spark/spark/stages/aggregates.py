@@ -10,7 +10,6 @@ from pyspark.sql import functions as F
 from dnm_spark.spark.runtime.arrow import collected
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
-TOP_OUTLIERS = 25
 
 
 def per_neuron(placed: DataFrame, n_neurons: int) -> dict[str, pa.Array]:
@@ -52,14 +51,6 @@ def majority_labels(placed: DataFrame) -> list[dict]:
     """Per cluster with labelled rows: its commonest `label`, that label's rows and all of them."""
     top = _commonest(placed, "cluster", 1).drop_columns("rank").sort_by("cluster")
     return top.rename_columns({"count": "with_label"}).to_pylist()
-
-
-def top_outliers(placed: DataFrame) -> list[dict]:
-    """The rows with the highest outlier scores."""
-    carried = [F.col(name).cast("string") for name in ("id", "label") if name in placed.columns]
-    worst = placed.dropna(subset="neuron").orderBy(F.desc("outlier_score"), "id")
-    top = worst.limit(TOP_OUTLIERS).select(*carried, "neuron", "cluster", "outlier_score")
-    return [row.asDict() for row in top.collect()]
 
 
 def statistics(placed: DataFrame, keys: Sequence[str], names: Sequence[str]) -> DataFrame:

@@ -2,18 +2,19 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 import numpy as np
 
+from dnm_spark.analysis.contents import Contents, ContentSums
 from dnm_spark.analysis.embedding import Embedding, Histograms, edges_of
 from dnm_spark.errors import DnmError
-from dnm_spark.model.columns import stored_rows
+from dnm_spark.model.columns import stored_encoding, stored_rows
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.devices import Device, new_adder
 from dnm_spark.som.rows import Rows
-from dnm_spark.som.search import Metric
+from dnm_spark.som.search import Metric, Search
 from dnm_spark.som.summary import Sampling, Summary, merge, summarise
 from dnm_spark.som.sums import FixedPoint
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, in_batches_of, pack, unpack
@@ -95,20 +96,51 @@ class SparkSource:
         fetch = broadcast(self._scan.frame.sparkSession, codebook, codebook.nbytes)
         read, metric, device = self._rows, self._metric, self._device
 
-        def partition_sums(batches: Batches) -> Batches:
-            threads, size = task_threads(), _neurons_per_block(fixed)
+        def partition_sums(batches: Batches) -> np.ndarray:
+            threads = task_threads()
             adder = new_adder(fetch(), metric, fixed, threads, device, task_gpu())
             for rows in read(batches):
                 adder.add(rows.share(fraction, seed, threads))
-            own = adder.sums()
+            return adder.sums()
+
+        return self._added(partition_sums, codebook[..., 0].size, fixed.columns)
+
+    def contents(self, codebook: np.ndarray, summary: Summary) -> Contents:
+        """Find what each neuron holds, in one pass over the rows, which have this `summary`."""
+        n_latent, metric = self.shape[1], self._metric
+        adder = ContentSums.fitting(summary, codebook, metric)
+        shape = codebook[..., 0].size, adder.columns
+
+        def partition_sums(batches: Batches) -> np.ndarray:
+            own, sums = fetch(), np.zeros(shape, np.int64)
+            search = Search(own, metric, task_threads())
+            for batch in in_batches_of(batches, SEARCH_BYTES):
+                rows, unexplained, *_ = stored_encoding(batch, n_latent)
+                bmus = search.nearest(rows.values, rows.errors).neurons[:, 0]
+                adder.add(sums, own, rows, bmus, unexplained)
+            return sums
+
+        total = np.zeros(shape, np.int64)
+        with spark_work():
+            fetch = broadcast(self._scan.frame.sparkSession, codebook, codebook.nbytes)
+            for neurons, sums in self._added(partition_sums, *shape):
+                total[neurons] += sums
+        return adder.contents(total, codebook)
+
+    def _added(
+        self, partition_sums: Callable[[Batches], np.ndarray], n_neurons: int, columns: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield (neurons, their sums) that add up to all the partitions' tables of sums."""
+
+        def blocks(batches: Batches) -> Batches:
+            own, size = partition_sums(batches), _neurons_per_block(columns)
             for first in range(0, len(own), size):
                 yield from _touched(first, own[first : first + size])
 
-        sums = self._scan.map(partition_sums, PACKED)
-        n_neurons, row_bytes = codebook.shape[0] * codebook.shape[1], 8 * fixed.columns
+        sums, row_bytes = self._scan.map(blocks, PACKED), 8 * columns
         if n_neurons * row_bytes * self._tasks > _BLOCK_BYTES:  # otherwise not worth a shuffle
             reducers = math.ceil(n_neurons * row_bytes / _REDUCER_BYTES)
-            sums = sums.repartition(reducers, "key").mapInArrow(partial(_add_up, fixed), PACKED)
+            sums = sums.repartition(reducers, "key").mapInArrow(partial(_add_up, columns), PACKED)
         # Not toLocalIterator: Spark 4.3's JVM never frees what that has fetched.
         size = _FETCH_BYTES // row_bytes + 1
         sums = persisted(sums) if n_neurons > size else sums
@@ -121,12 +153,12 @@ def _rows(n_latent: int, metric: Metric, batches: Batches) -> Iterator[Rows]:
     return (for_training(stored_rows(batch, n_latent), metric) for batch in whole)
 
 
-def _add_up(fixed: FixedPoint, batches: Batches) -> Batches:
-    size, blocks = _neurons_per_block(fixed), {}
+def _add_up(columns: int, batches: Batches) -> Batches:
+    size, blocks = _neurons_per_block(columns), {}
     for neurons, sums in unpack(batches):
         first = int(neurons[0]) // size * size
         if first not in blocks:
-            blocks[first] = fixed.empty(size)
+            blocks[first] = np.zeros((size, columns), np.int64)
         blocks[first][neurons - first] += sums
     for first, block in blocks.items():
         yield from _touched(first, block)
@@ -138,5 +170,5 @@ def _touched(first: int, block: np.ndarray) -> Batches:
         yield pack((first + touched, block[touched]), key=first)
 
 
-def _neurons_per_block(fixed: FixedPoint) -> int:
-    return _BLOCK_BYTES // (8 * fixed.columns) + 1
+def _neurons_per_block(columns: int) -> int:
+    return _BLOCK_BYTES // (8 * columns) + 1

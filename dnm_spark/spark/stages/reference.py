@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dnm_spark.analysis.contents import completed
 from dnm_spark.analysis.lookup import ClassLookup, ValueLookup
-from dnm_spark.analysis.outliers import completed
 from dnm_spark.analysis.reach import Reach
 from dnm_spark.errors import DnmError
 from dnm_spark.model.columns import PLACEMENT, VECTOR, OutputColumns

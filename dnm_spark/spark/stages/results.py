@@ -22,6 +22,7 @@ from dnm_spark.spark.stages import aggregates
 from dnm_spark.spark.stages.assign import apply_model
 from dnm_spark.spark.stages.encode import Latent
 from dnm_spark.spark.stages.map import SparkSource
+from dnm_spark.spark.stages.outliers import top_outliers
 
 
 class Assignments(NamedTuple):
@@ -73,8 +74,8 @@ def find_results(
         **convergence_measures(embedding, 1 - disorder),
     }
     if "id" in placed.names:
-        scores = placed.frame("id", "label", "neuron", "cluster", "outlier_score")
-        measures["top_outliers"] = aggregates.top_outliers(scores)
+        scores = placed.frame("id", "label", "neuron", "distance", "cluster", "outlier_score")
+        measures["top_outliers"] = top_outliers(scores, latent.scan("id"), model)
     if has_labels and (labels := aggregates.majority_labels(placed.frame("cluster", "label"))):
         right, labelled = (sum(row[key] for row in labels) for key in ("with_label", "labelled"))
         measures |= {"homogeneity": right / labelled, "cluster_labels": labels}
@@ -82,11 +83,12 @@ def find_results(
 
 
 def _with_clusters(model: Model, latent: Latent, heights: np.ndarray) -> tuple[Model, float]:
-    """Learn the clusters and the outlier model from a sample, and its vectors' mean length."""
+    """Learn the clusters and the outlier model, and measure the vectors' mean length."""
     assert model.codebook is not None
     settings, codebook, lattice = model.settings, model.codebook, model.lattice
     source = SparkSource(latent, "euclidean")  # which leaves the rows their lengths
-    sample = source.summary(sampling(settings.seed, model.n_latent)).sample
+    summary = source.summary(sampling(settings.seed, model.n_latent))
+    sample = summary.sample
     found = Search(codebook, settings.metric, all_cores()).nearest(sample.values, sample.errors)
     placed = np.flatnonzero(found.neurons[:, 0] != NO_NEURON)
     sample, found = sample.take(placed), Matches(*(part[placed] for part in found))
@@ -94,6 +96,6 @@ def _with_clusters(model: Model, latent: Latent, heights: np.ndarray) -> tuple[M
 
     sample, bmus = for_training(sample, settings.metric), found.neurons[:, 0]
     clusters = find_clusters(sample, bmus, codebook, heights, lattice, settings.clusters)
-    unexplained = model.records.get("autoencoder", {}).get("unexplained_variance", 0.0)
-    outlier_model = OutlierModel.learn(sample, found, codebook, lattice, unexplained)
+    contents = SparkSource(latent, settings.metric).contents(codebook, summary)
+    outlier_model = OutlierModel.learn(contents, lattice.shape, settings.seed, all_cores())
     return replace(model, clusters=clusters, outlier_model=outlier_model), float(length)
