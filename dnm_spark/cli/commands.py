@@ -105,6 +105,27 @@ def assign(run: str, table: str, out: str, **given: Any) -> None:
 
 
 @dnm.command()
+@click.argument("run")
+@click.option("--ids", metavar="a,b", help="The rows of RUN that are the queries.")
+@click.option("--table", metavar="INPUT", help="New rows as the queries, instead.")
+@click.option("--count", type=click.IntRange(1), default=20, metavar="N", help="Default: 20.")
+@_parquet_out
+@reading_options
+@job_options
+def similar(run: str, out: str, **given: Any) -> None:
+    """Find the rows most like some others. They are RUN's nearest, exactly, in latent space."""
+    from dnm_spark import pipeline
+
+    asked = {name: given.pop(name) for name in ("ids", "table", "count")}
+    reading, options = _split(given)
+    counts = pipeline.similar(run, out, **asked, options=options, reading=reading)
+    unplaced = counts["unplaced_queries"]
+    note = f"; {unplaced:,} of them have no usable values, and got none" if unplaced else ""
+    queries = "1 query" if counts["queries"] == 1 else f"{counts['queries']:,} queries"
+    click.echo(f"Wrote {counts['rows']:,} rows for {queries} to {out}{note}.")
+
+
+@dnm.command()
 @_input
 @click.option("--out", required=True, metavar="DIR", help="For trials.csv and the pictures.")
 @click.option("--seeds", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")

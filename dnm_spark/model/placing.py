@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
-from dnm_spark.model.columns import PLACE, PLACEMENT, OutputColumns, stored_encoding
+from dnm_spark.model.columns import LATENT_VECTOR, PLACE, PLACEMENT, OutputColumns, stored_encoding
 from dnm_spark.model.trained import Model
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import Matches, Search
 from dnm_spark.tables.arrays import as_lists, from_pandas, width_of
-from dnm_spark.tables.columns import ColumnChoice
+from dnm_spark.tables.columns import ColumnChoice, Finder
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
 
@@ -80,17 +80,7 @@ class InMemory:
         pandas.DataFrame
             Each row's `neuron`, `cluster` and the other columns of `assignments/`.
         """
-        model, preparation = self.model, self.model.preparation
-        if isinstance(data, pd.DataFrame | pa.Table):
-            table = from_pandas(_needed(data, model), index=False)
-        else:
-            table = _named(np.asarray(data), model)
-        layout = Layout(table.schema)
-        choice = preparation.match(layout.numeric)
-        _check_unrepeated(table, choice)
-        extractor = Extractor.of(choice, layout, lambda name: width_of(name, table[name].chunks))
-        preparation.check_widths(extractor)
-        placed = self._placer(table.select(extractor.columns).to_batches(), extractor)
+        placed = self._placer(*_batches_of(data, self.model))
         frame = as_pandas(pa.Table.from_batches(placed, PLACE))
         return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
@@ -103,6 +93,29 @@ class InMemory:
     @cached_property
     def _placer(self) -> Placer:
         return Placer(self.model, [PLACEMENT], all_cores())
+
+
+def latent_rows(data: pd.DataFrame | pa.Table | np.ndarray, model: Model) -> pa.Table:
+    """The `latent` vector of each row in memory, and its `id`: the model's column, or its place."""
+    encoded = Placer(model, [LATENT_VECTOR], threads=1)(*_batches_of(data, model))
+    rows = pa.Table.from_batches(encoded, schema_of([LATENT_VECTOR]))
+    names = data.column_names if isinstance(data, pa.Table) else getattr(data, "columns", [])
+    finder, name = Finder([x for x in names if isinstance(x, str)]), model.preparation.choice.id
+    ids = data[finder.find(name)] if name and finder.has(name) else np.arange(len(rows))
+    return rows.append_column("id", ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids))
+
+
+def _batches_of(data: Any, model: Model) -> tuple[list[pa.RecordBatch], Extractor]:
+    """The model's columns of rows in memory, and what reads them."""
+    if isinstance(data, pd.DataFrame | pa.Table):
+        table = from_pandas(_needed(data, model), index=False)
+    else:
+        table = _named(np.asarray(data), model)
+    layout = Layout(table.schema)
+    choice = model.preparation.match(layout.numeric)
+    extractor = Extractor.of(choice, layout, lambda name: width_of(name, table[name].chunks))
+    model.preparation.check_widths(extractor)
+    return table.select(extractor.columns).to_batches(), extractor
 
 
 def as_pandas(placed: pa.Table | pa.RecordBatch) -> pd.DataFrame:

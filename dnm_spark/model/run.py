@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dnm_spark.errors import DnmError
-from dnm_spark.model.placing import InMemory
+from dnm_spark.model.placing import InMemory, latent_rows
+from dnm_spark.model.similar import StoredRows, as_batch, check_request
 from dnm_spark.model.trained import NAMES_ROWS, Model
+from dnm_spark.som.compiled import all_cores
 from dnm_spark.storage.paths import located
 from dnm_spark.tables.columns import find
 
@@ -86,6 +89,42 @@ class Run(InMemory):
         labels = labels.set_index("cluster")
         share = labels.with_label / labels.labelled
         return table.assign(label=labels.label.astype(object), label_share=share.astype(object))
+
+    def similar(
+        self,
+        ids: Any = None,
+        table: pd.DataFrame | pa.Table | np.ndarray | None = None,
+        count: int = 20,
+    ) -> pd.DataFrame:
+        """Find the run's exact nearest rows, in latent space, to some of its own or to new ones.
+
+        The first call reads `latent/` and builds search trees, which are kept if memory allows.
+
+        Parameters
+        ----------
+        ids : an id, a list of them, or str with commas
+            The run's rows that are the queries.
+        table : pandas.DataFrame, pyarrow.Table or array, optional
+            New rows as the queries, instead; as for `assign`.
+        count : int
+            How many rows to find for each query. A row is not its own neighbour.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `query` (its id, or else its position in `table`), the id of the row that was found,
+            `rank` (from 1) and `distance`.
+        """
+        check_request(ids, table, count)
+        if isinstance(table, str | Path):
+            raise DnmError("Run.similar takes rows in memory; give a file to pipeline.similar.")
+        stored = self._stored_rows
+        rows = stored.with_ids(ids) if table is None else as_batch(latent_rows(table, self.model))
+        return stored.similar(rows, count).to_pandas()
+
+    @cached_property
+    def _stored_rows(self) -> StoredRows:
+        return StoredRows(self.folder / "latent", self.model, all_cores())
 
     def _repr_html_(self) -> str:
         """The report, as a notebook shows it."""

@@ -12,6 +12,7 @@ from dnm_spark.pipeline.converting import convert
 from dnm_spark.pipeline.fitting import fit, report, run_stage
 from dnm_spark.pipeline.job import Options
 from dnm_spark.pipeline.lookups import lookup
+from dnm_spark.pipeline.searching import similar
 from dnm_spark.pipeline.summarising import statistics
 from dnm_spark.spark.runtime.session import session
 
@@ -27,5 +28,6 @@ __all__ = [
     "report",
     "run_stage",
     "session",
+    "similar",
     "statistics",
 ]
