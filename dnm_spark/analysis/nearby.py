@@ -14,9 +14,11 @@ from scipy import sparse
 
 from dnm_spark.analysis.contents import Contents
 from dnm_spark.som.compiled import kernel, read_only
+from dnm_spark.som.lattice import z_order
 from dnm_spark.som.search import Search
 
 NEIGHBOURS = 21  # rows; a training row is one of its own
+FEWEST_ROWS = 3  # behind any mean that a model stores
 
 
 class Groups(NamedTuple):
@@ -96,6 +98,37 @@ class Nearby:
             larger = chosen.repeat(2, axis=0).repeat(2, axis=1)[: len(level), : level.shape[1]]
             chosen = np.where(level < 0, larger, level)
         return Groups(*map(np.concatenate, zip(*kept, strict=True))), chosen.ravel()
+
+
+def pooled(contents: Contents, shape: tuple[int, int]) -> Contents:
+    """The same rows in entries of `FEWEST_ROWS` or more, so that no mean gives away a row.
+
+    A neuron with fewer shares an entry with the next ones on the map, under the lowest number.
+    """
+    pools = _pools(contents.hits, z_order(contents.neurons, shape))
+    firsts = np.unique(pools, return_index=True)[1]
+    pools = np.argsort(np.argsort(firsts))[pools]
+    rows, mass = _joined(Groups(contents.means, contents.spreads), contents.mass, pools)
+    logs = Groups(contents.log_errors[:, :1], contents.log_errors[:, 1] ** 2)
+    logs, _ = _joined(logs, contents.mass, pools)
+    return contents._replace(
+        neurons=contents.neurons[np.sort(firsts)],
+        hits=np.bincount(pools, contents.hits).astype(np.int64),
+        mass=mass,
+        means=rows.means,
+        spreads=rows.spreads,
+        log_errors=np.column_stack([logs.means, np.sqrt(logs.spreads)]).astype(np.float32),
+    )
+
+
+@kernel
+def _pools(hits: np.ndarray, order: np.ndarray) -> np.ndarray:
+    pools, pool, held = np.empty(len(hits), np.int64), 0, 0
+    for entry in order:
+        pools[entry], held = pool, held + hits[entry]
+        if held >= FEWEST_ROWS:
+            pool, held = pool + 1, 0
+    return np.minimum(pools, max(pool - 1, 0))  # what is left over joins the last
 
 
 def _joined(groups: Groups, mass: np.ndarray, parents: np.ndarray) -> tuple[Groups, np.ndarray]:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnm_spark.analysis.contents import Contents, log_error
-from dnm_spark.analysis.nearby import Groups, Nearby
+from dnm_spark.analysis.nearby import Groups, Nearby, pooled
 from dnm_spark.som.search import Matches, Search
 
 WEIGHTS = np.array([2, 2, 1, 1])  # of the four ways, in the order above
@@ -57,6 +57,7 @@ class OutlierModel:
         contents: Contents, shape: tuple[int, int], seed: int = 0, threads: int = 1
     ) -> "OutlierModel":
         """Learn from what the neurons of a map of this `shape` hold."""
+        contents = pooled(contents, shape)  # a model gets shared
         points, bmus, log_errors = _stand_ins(contents, np.random.default_rng(seed))
         nearby, among = Nearby(contents, shape, threads), Search(points, threads=threads)
         distances = nearby.distances(points)

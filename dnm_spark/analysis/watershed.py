@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from dnm_spark.som.lattice import Lattice
+from dnm_spark.som.lattice import Lattice, z_order
 
 
 def nearest_seeds(seeds: np.ndarray, umatrix: np.ndarray, lattice: Lattice) -> np.ndarray:
@@ -21,9 +21,7 @@ def equal_cells(hits: np.ndarray, count: int, umatrix: np.ndarray, lattice: Latt
     Returns each neuron's cell, numbered from 0.
     """
     # Seeds are spaced evenly along a Z-order curve, which also spaces them evenly on the map.
-    row, col = np.divmod(np.arange(lattice.size), lattice.cols)
-    bits = range(max(lattice.shape).bit_length())
-    order = np.argsort(sum((row >> b & 1) << 2 * b + 1 | (col >> b & 1) << 2 * b for b in bits))
+    order = z_order(np.arange(lattice.size), lattice.shape)
     totals = np.cumsum(hits[order])
     seeds = np.unique(order[totals.searchsorted((np.arange(count) + 0.5) / count * totals[-1])])
     return seeds.searchsorted(nearest_seeds(seeds, umatrix, lattice))

@@ -94,3 +94,10 @@ class Lattice:
         if self.topology == "hex" and self.toroidal:
             rows += rows % 2
         return replace(self, rows=rows, cols=-(-self.cols // 2))
+
+
+def z_order(neurons: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The order of the neurons along a Z-order curve, on which most steps are short."""
+    row, col = np.divmod(neurons.astype(np.int64), shape[1])
+    bits = range(max(shape).bit_length())
+    return np.argsort(sum((row >> b & 1) << 2 * b + 1 | (col >> b & 1) << 2 * b for b in bits))

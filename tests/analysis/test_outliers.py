@@ -139,3 +139,22 @@ def test_repeated_rows_are_ordinary(n_other, rng):
     scores = scores_of(np.r_[X, [[9, 9, 9]]], *fitted(X))
     assert scores[0] == pytest.approx(1, abs=0.2)
     assert 3 < scores[-1] == scores.max() < np.inf
+
+
+def test_a_stored_model_gives_away_no_row(rng):
+    X = rng.normal(size=(600, 6)).astype(np.float32)
+    X[0] += 30
+    som = SOM((60, 60)).fit(X)
+    adder = ContentSums.fitting(summarise(Rows(X), Sampling(0, 0, 1)), som.codebook_, "euclidean")
+    adder.add(
+        sums := np.zeros((3600, adder.columns), np.int64), som.codebook_, Rows(X), som.labels_
+    )
+    contents = adder.contents(sums, som.codebook_)
+    assert (contents.hits == 1).sum() > 100
+
+    model = OutlierModel.learn(contents, (60, 60))
+    stored = np.vstack([x for x in model.as_arrays().values() if x.shape[1:] == (6,)])
+    assert cdist(X, stored).min() > 0.01
+    assert model.contents.hits.min() == 3
+    assert model.contents.hits.sum() == 600
+    assert model.contents.variance == pytest.approx(X.var(axis=0).sum(), rel=1e-5)
