@@ -67,4 +67,5 @@ def test_no_two_classes_share_a_name():
         for node in ast.parse(path.read_text()).body
         if isinstance(node, ast.ClassDef)
     )
-    assert [name for name, count in names.items() if count > 1] == []
+    # That one step exists for arrays and for DataFrames.
+    assert [name for name, count in names.items() if count > 1] == ["MapFeatures"]

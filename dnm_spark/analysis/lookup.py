@@ -22,6 +22,11 @@ FOLDS = 10
 _CHUNK = 1 << 16
 
 
+def folds_of(vectors: np.ndarray) -> np.ndarray:
+    """Each row's fold. Copies of a row share one, so they cannot vouch for each other."""
+    return Rows(vectors).keys(0) % FOLDS
+
+
 class _Borrowing:
     """What both lookups share: finding the groups of reference rows that are nearest to a row.
 
@@ -30,12 +35,20 @@ class _Borrowing:
 
     falloff: int  # of a source's weight with its distance
 
-    def __init__(self, vectors: np.ndarray, bmus: np.ndarray, _: np.ndarray) -> None:
+    def __init__(
+        self,
+        vectors: np.ndarray,
+        bmus: np.ndarray,
+        _: np.ndarray,
+        repeats: np.ndarray | None = None,
+    ) -> None:
         if not len(bmus):
             raise DnmError("The reference has no row with both a place on the map and a value.")
-        _, self._groups, self._counts = np.unique(bmus, return_inverse=True, return_counts=True)
+        repeats = np.ones(len(bmus)) if repeats is None else repeats
+        _, self._groups = np.unique(bmus, return_inverse=True)
+        self._counts = np.bincount(self._groups, repeats)
         members = sparse.csr_array(
-            (1 / self._counts[self._groups], (self._groups, range(len(bmus))))
+            (repeats / self._counts[self._groups], (self._groups, range(len(bmus))))
         )
         self._centres = (members @ vectors.astype(np.float64)).astype(vectors.dtype)
         self._search: Search | None = None
@@ -48,8 +61,7 @@ class _Borrowing:
         cls, vectors: np.ndarray, bmus: np.ndarray, answers: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Self]]:
         """Yield a mask of each fold of the reference, with a lookup built from the other folds."""
-        # By content, so that copies of a row share a fold and cannot vouch for each other.
-        folds = Rows(vectors).keys(0) % FOLDS
+        folds = folds_of(vectors)
         for own in (folds == fold for fold in np.unique(folds)):
             if not own.all():
                 yield own, cls(vectors[~own], bmus[~own], answers[~own])
@@ -81,13 +93,20 @@ class ClassLookup(_Borrowing):
     """Predicts a class from the classes of the nearest reference rows.
 
     `classes` count from 0. The reference's `vectors` (n, features) have no missing values.
+    With `repeats`, each is the mean of that many rows.
     """
 
     falloff = 2
 
-    def __init__(self, vectors: np.ndarray, bmus: np.ndarray, classes: np.ndarray) -> None:
-        super().__init__(vectors, bmus, classes)
-        counts = class_counts(self._groups, classes, len(self._counts))
+    def __init__(
+        self,
+        vectors: np.ndarray,
+        bmus: np.ndarray,
+        classes: np.ndarray,
+        repeats: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(vectors, bmus, classes, repeats)
+        counts = class_counts(self._groups, classes, len(self._counts), repeats)
         self._shares = sparse.csr_array(counts / self._counts[:, None])
 
     def probabilities(self, vectors: np.ndarray, threads: int = 1) -> sparse.csr_array:

@@ -6,14 +6,17 @@ from scipy import sparse
 from dnm_spark.som.lattice import Lattice
 
 
-def class_counts(groups: np.ndarray, classes: np.ndarray, n_groups: int) -> sparse.csr_array:
+def class_counts(
+    groups: np.ndarray, classes: np.ndarray, n_groups: int, repeats: np.ndarray | None = None
+) -> sparse.csr_array:
     """Count the rows of each class in each group, as (groups, classes).
 
-    A row with a negative group or class is not counted.
+    A row with a negative group or class is not counted. Each stands for `repeats` rows.
     """
     known = (groups >= 0) & (classes >= 0)
     shape = n_groups, max(classes.max(initial=0), 0) + 1
-    return sparse.csr_array((np.ones(known.sum()), (groups[known], classes[known])), shape)
+    counts = np.ones(known.sum()) if repeats is None else repeats[known].astype(float)
+    return sparse.csr_array((counts, (groups[known], classes[known])), shape)
 
 
 def commonest(counts: sparse.csr_array) -> np.ndarray:

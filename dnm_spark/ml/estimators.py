@@ -13,6 +13,7 @@ from dnm_spark.ml.storage import StageWriter
 from dnm_spark.ml.summary import TrainingSummary
 from dnm_spark.ml.training import CachedStages
 from dnm_spark.model import tracking
+from dnm_spark.model.trained import Model
 from dnm_spark.pipeline.training import STAGES, slots_needed
 from dnm_spark.settings import Settings
 from dnm_spark.spark.runtime.cleanup import spark_work
@@ -39,12 +40,16 @@ class _Estimator(TableParams, Estimator, DefaultParamsReadable, MLWritable):
         stages = CachedStages(dataset, settings, self.getOrDefault("device") if has_map else "cpu")
         with spark_work():
             stages.check(dataset.sparkSession, slots_needed(names, settings))
-            fitted = self._model_class(stages.run(names))
+            fitted = self._fitted(stages.run(names), stages)
         fitted._summary = TrainingSummary(fitted.metrics, stages.neurons)
         if self.getOrDefault("mlflow"):
             tracking.log(fitted.model)
         # As in MLlib, the model shares this uid, so the estimator's param maps apply to it.
         return self._copyValues(fitted._resetUid(self.uid))
+
+    def _fitted(self, model: Model, stages: CachedStages) -> models.Fitted:
+        """The fitted stage, made while `stages` still holds the training rows."""
+        return self._model_class(model)
 
     def _defaults(self, is_assembled: bool) -> dict[str, Any]:
         return {}

@@ -1,6 +1,7 @@
 """The fitted stages. `transform` adds columns with one function: it is lazy, with no shuffle."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from pyspark import ml
@@ -47,12 +48,19 @@ class Fitted(TableParams, ml.Model, MLReadable, MLWritable):
         return self._summary
 
     def write(self) -> MLWriter:
-        return StageWriter(self, self.model)
+        return StageWriter(self, self._save_to)
 
     @classmethod
     def read(cls) -> MLReader:
         """A reader for a saved model. It also loads a run folder."""
-        return StageReader(cls)
+        return StageReader(cls._load_from)
+
+    def _save_to(self, folder: Path) -> None:
+        self.model.save(folder)
+
+    @classmethod
+    def _load_from(cls, folder: Path) -> Self:
+        return cls(Model.load(folder))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         prefix = self.getOrDefault("outputPrefix") if isinstance(self, MapParams) else None

@@ -95,6 +95,15 @@ class LatentOutput(_Declared):
     _declared = {"outputCol": ("latent", "The column of latent vectors.")}  # noqa: RUF012
 
 
+class ClassifierOutput(_Declared):
+    """The Params of `MapFeatures`."""
+
+    _declared = {  # noqa: RUF012
+        "outputCol": ("map_features", "The column of vectors for a classifier."),
+        "shares": (True, "False adds only the position, and needs no labels."),
+    }
+
+
 class MapParams(_Declared):
     """The Params of the map and its clusters."""
 

@@ -5,6 +5,7 @@ that place, the files go through Spark.
 """
 
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader
 from pyspark.sql import SparkSession
 
 from dnm_spark.errors import DnmError
-from dnm_spark.model.trained import Model
 from dnm_spark.spark.runtime.tasks import is_connect
 from dnm_spark.storage import paths
 
@@ -21,11 +21,11 @@ _CHUNK_BYTES = 16 << 20  # Spark Connect refuses a row of over 128 MB
 
 
 class StageWriter(DefaultParamsWriter):
-    """Saves a stage's Params and, if it is fitted, its `model`."""
+    """Saves a stage's Params and, if it is fitted, what `save_model` writes to a folder."""
 
-    def __init__(self, stage: Any, model: Model | None) -> None:
+    def __init__(self, stage: Any, save_model: Callable[[Path], None] | None) -> None:
         super().__init__(stage)
-        self._model = model
+        self._save_model = save_model
 
     def _handleOverwrite(self, path: str) -> None:
         if is_connect(self.sparkSession):
@@ -37,13 +37,13 @@ class StageWriter(DefaultParamsWriter):
 
     def saveImpl(self, path: str) -> None:
         super().saveImpl(path)  # refuses a path that is taken
-        if self._model is None:
+        if self._save_model is None:
             return
         if _seen(path, "metadata"):
-            self._model.save(paths.located(path) / "model")
+            self._save_model(paths.located(path) / "model")
             return
         with tempfile.TemporaryDirectory() as folder:
-            self._model.save(Path(folder))
+            self._save_model(Path(folder))
             for file in sorted(Path(folder).iterdir(), key=lambda file: file.suffix == ".json"):
                 _upload(self.sparkSession, file, f"{path}/model/{file.name}")
 
@@ -51,17 +51,17 @@ class StageWriter(DefaultParamsWriter):
 class StageReader(MLReader):
     """Loads a fitted stage, from where it was saved or from a run folder."""
 
-    def __init__(self, stage_class: type) -> None:
+    def __init__(self, load_stage: Callable[[Path], Any]) -> None:
         super().__init__()
-        self._class = stage_class
+        self._load_stage = load_stage
 
     def load(self, path: str) -> Any:
         if seen := _seen(path, "model/model.json"):
-            stage = self._class(Model.load(paths.located(path) / "model"))
+            stage = self._load_stage(paths.located(path) / "model")
         else:
             with tempfile.TemporaryDirectory() as folder:
                 _download(self.sparkSession, f"{path}/model", Path(folder))
-                stage = self._class(Model.load(Path(folder)))
+                stage = self._load_stage(Path(folder))
         if not seen or _seen(path, "metadata"):  # a run folder has none
             metadata = DefaultParamsReader.loadMetadata(path, self._context)
             stage._resetUid(metadata["uid"])

@@ -20,6 +20,11 @@ class CachedStages(Stages):
         super().__init__(settings, device, Reporter())
         self._table = FrameTable(frame)
 
+    @property
+    def rows(self) -> Scan:
+        """The encoded rows, with any `label`."""
+        return self._latent.rows
+
     def _store_latent(self, vectors: Scan) -> None:
         self._latent = CachedLatent(vectors, (self.model.preparation.rows, self.model.n_latent))
 
