@@ -1,58 +1,160 @@
-"""The default clusters as the map gets finer, and against FlowSOM's metaclusters."""
+"""The default clusters against FlowSOM, PARC and Scanpy's Leiden, and on planted rare groups."""
 
+import io
+import tempfile
 import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import inputs
 from benchmarks.measure import table
-from dnm_spark import SOM
+from dnm_spark import SOM, Run, pipeline
 
 MARKERS = ["CD8", "TCRyd", "TCRb", "NK1/1", "CD4", "CD19", "CD3"]
-SEEDS = range(5)
+CELLS = {"label": "cell_type", "most_variable": 2000}
+
+#: Each table's file, and the settings that its user would give.
+TABLES: dict[str, dict[str, Any]] = {
+    "bendall_marrow.parquet": {"asinh": 5},
+    "flowsom_cytometry.parquet": {"features": MARKERS},
+    "mouse_bladder.h5ad": CELLS,
+    "pbmc68k_reduced.parquet": {},
+    "digits.parquet": {},
+    "landsat.parquet": {},
+    "letter.parquet": {},
+    "worm_neurons.h5ad": CELLS,
+    "kang_annotated.h5ad": CELLS,
+    "dim064.parquet": {},
+    "hipc_tcells.parquet": {"exclude": ["site"]},
+}
+RARE = 30, 100, 300, 1000, 3000
 
 
 def run() -> None:
-    row, rows = (
-        table("dim064", "Map", "Clusters", "ARI"),
-        pd.read_parquet(inputs.TABLES / "dim064.parquet"),
-    )
-    X = rows.drop(columns="label").to_numpy(np.float32)
-    for shape in (25, 20), (100, 100), (500, 500):
-        found = _ours(X, shape, None, 0)
-        row("{}x{}".format(*shape), len(set(found)), adjusted_rand_score(rows.label, found))
-
-    rows = pd.read_parquet(inputs.TABLES / "flowsom_cytometry.parquet")
-    gated = (rows.label != "Unlabeled").to_numpy()
     row = table(
-        "Cytometry, ARI on the gated events", "Trained on", "Clusters", "SOM 100x100", "FlowSOM"
+        "Adjusted Rand index (mean F1 per class)",
+        *("Table", "Default", "No autoencoder", "FlowSOM", "PARC", "Leiden", "Scanpy's markers"),
     )
-    for name, used in ("gated events", gated), ("all events", np.ones_like(gated)):
-        X = rows.loc[used, MARKERS].to_numpy(np.float32)
-        truth, scored = rows.label[gated], gated[used]
-        for count in None, 6, 7, 10:
-            ours = [_ours(X, (100, 100), count, seed) for seed in SEEDS]
-            theirs = [_flowsom(X, count, seed) for seed in SEEDS if count]
-            scores = [
-                [adjusted_rand_score(truth, c[scored]) for c in each] for each in (ours, theirs)
-            ]
-            row(
-                name, count or "default", *(float(np.mean(each)) if each else "" for each in scores)
-            )
+    for name, settings in TABLES.items():
+        with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
+            row(Path(name).stem, *_compare(inputs.TABLES / name, settings, Path(folder)))
+
+    row = table("Planted groups in a million rows: F1", "Large groups", "Clusters", *map(str, RARE))
+    for name, (X, truth) in _planted().items():
+        som = SOM().fit(X)
+        found = som.clusters(X).ravel()[som.labels_]
+        row(name, f"{found.max() + 1} of {truth.max() + 1}", *_f1(truth, found)[-len(RARE) :])
 
 
-def _ours(X: np.ndarray, shape: tuple[int, int], count: int | None, seed: int) -> np.ndarray:
-    som = SOM(shape, random_state=seed).fit(X)
-    return som.clusters(X, count).ravel()[som.labels_]
+def _compare(path: Path, settings: dict[str, Any], folder: Path) -> list[str]:
+    cells, labels = _for_peers(path, settings)
+    X = cells.obsm["X_pca"] if "X_pca" in cells.obsm else cells.X
+    known = labels != "Unlabeled"
+    truth = pd.factorize(labels[known])[0]
+
+    def ours(name: str, **more: Any) -> np.ndarray:
+        pipeline.fit(path, folder / name, {"label": "label", **settings, **more})
+        return pd.read_parquet(folder / name / "assignments").cluster.to_numpy()
+
+    found = [ours("deep"), ours("plain", autoencoder="none")]
+    found += [peer(X, truth.max() + 1) for peer in (_flowsom, _parc, _leiden)]
+    scores = [
+        f"{adjusted_rand_score(truth, c[known]):.2f} ({_f1(truth, c[known]).mean():.2f})"
+        for c in found
+    ]
+    return [*scores, _shared_markers(Run(folder / "deep"), cells, found[0]) if cells.raw else ""]
 
 
-def _flowsom(X: np.ndarray, count: int, seed: int) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):
-        import anndata
-        import flowsom
-        import loguru
+def _f1(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Each class's F1, when each gets a cluster of its own so that the total is highest."""
+    shared = pd.crosstab(truth, found).to_numpy()
+    scores, best = 2 * shared / np.add.outer(shared.sum(1), shared.sum(0)), np.zeros(len(shared))
+    classes, clusters = linear_sum_assignment(-scores)
+    best[classes] = scores[classes, clusters]
+    return best
 
-        loguru.logger.remove()
-        return flowsom.FlowSOM(anndata.AnnData(X), n_clusters=count, seed=seed).metacluster_labels
+
+def _for_peers(path: Path, settings: dict[str, Any]) -> tuple[Any, np.ndarray]:
+    """The table as Scanpy's and FlowSOM's tutorials prepare it, and its labels."""
+    import scanpy as sc
+
+    if path.suffix == ".h5ad":
+        cells = sc.read_h5ad(path)
+        labels = cells.obs.cell_type.to_numpy(str)
+        sc.pp.normalize_total(cells, target_sum=1e4)
+        sc.pp.log1p(cells)
+        cells.raw = cells
+        sc.pp.highly_variable_genes(cells, n_top_genes=2000, subset=True)
+    else:
+        rows = pd.read_parquet(path).drop(columns=settings.get("exclude", []))
+        labels = rows.pop("label").to_numpy(str)
+        X = rows[settings.get("features", rows.columns)].select_dtypes("number").to_numpy("f4")
+        cells = sc.AnnData(np.arcsinh(X / settings["asinh"]) if "asinh" in settings else X)
+    if cells.n_vars > 100:
+        sc.pp.pca(cells)
+    return cells, labels
+
+
+def _flowsom(X: np.ndarray, n_classes: int) -> np.ndarray:
+    import anndata
+    import flowsom
+    import loguru
+
+    loguru.logger.remove()
+    return flowsom.FlowSOM(anndata.AnnData(X), n_clusters=n_classes, seed=0).metacluster_labels
+
+
+def _parc(X: np.ndarray, _: int) -> np.ndarray:
+    import parc
+
+    with redirect_stdout(io.StringIO()):
+        (found := parc.PARC(X)).run_PARC()
+    return np.array(found.labels)
+
+
+def _leiden(X: np.ndarray, _: int) -> np.ndarray:
+    import scanpy as sc
+
+    sc.pp.neighbors(cells := sc.AnnData(X), use_rep="X", transformer="sklearn")
+    sc.tl.leiden(cells, flavor="igraph", n_iterations=2)
+    return cells.obs.leiden.to_numpy(int)
+
+
+def _shared_markers(run: Run, cells: Any, clusters: np.ndarray) -> str:
+    """How many of each cluster's top ten genes are also in Scanpy's, on the same clusters."""
+    import scanpy as sc
+
+    cells = cells.raw.to_adata()[:, run.features].copy()
+    cells.obs["cluster"] = pd.Categorical(clusters.astype(str))
+    sc.tl.rank_genes_groups(cells, "cluster", n_genes=10)
+    theirs = cells.uns["rank_genes_groups"]["names"]
+    shared = [{*run.markers.loc[int(c)].index[:10]} & {*theirs[c]} for c in theirs.dtype.names]
+    return f"{np.mean([len(genes) for genes in shared]):.1f} of 10"
+
+
+def _planted(n_rows: int = 1_000_000) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Six large groups of three kinds. Each rare group lies 9 units from the centre of one."""
+    random = np.random.default_rng(2027)
+    noises: dict[str, tuple[int, Callable[..., np.ndarray]]] = {
+        "Gaussian, 8 features": (8, random.standard_normal),
+        "Heavy tails, 16 features": (16, lambda size: random.standard_t(8, size)),
+        "Uniform, 30 features": (30, lambda size: random.uniform(-2, 2, size)),
+    }
+    made = {}
+    for name, (n_features, noise) in noises.items():
+        directions = random.normal(size=(6 + len(RARE), n_features))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        centres = np.vstack([18 * directions[:6], 18 * directions[:5] + 9 * directions[6:]])
+        large = random.choice(6, n_rows - sum(RARE), p=[0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
+        truth = np.append(large, np.repeat(6 + np.arange(len(RARE)), RARE))
+        widths = random.uniform(0.6, 1.1, centres.shape)
+        X = centres[truth] + widths[truth] * noise((n_rows, n_features))
+        made[name] = X.astype(np.float32), truth
+    return made

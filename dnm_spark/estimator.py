@@ -12,7 +12,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dnm_spark.analysis.clusters import find_clusters, sampling
+from dnm_spark.analysis.clusters import cluster_tree
+from dnm_spark.analysis.contents import ContentSums
 from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, for_training
@@ -25,7 +26,7 @@ from dnm_spark.som.plan import Plan
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Matches, Metric, Search
 from dnm_spark.som.start import Start
-from dnm_spark.som.summary import summarise
+from dnm_spark.som.summary import Sampling, summarise
 from dnm_spark.som.training import train
 
 
@@ -194,14 +195,19 @@ class SOM(TransformerMixin, BaseEstimator):
         return umatrix(self.codebook_, self.lattice_)
 
     def clusters(self, X: ArrayLike, n_clusters: int | None = None) -> np.ndarray:
-        """Each neuron's cluster, (rows, cols), from the density of `X`; the largest is 0."""
-        rows = for_training(self._rows(X, None), self.metric)
-        sample = summarise(
-            rows, sampling(self._seed(), self.n_features_in_), self._threads()
-        ).sample
-        bmus, heights = self._bmus(sample), self.umatrix()
-        found = find_clusters(sample, bmus, self.codebook_, heights, self.lattice_, n_clusters)
-        return found.reshape(self.lattice_.shape)
+        """Each neuron's cluster, (rows, cols), from all the rows of `X`; the largest is 0.
+
+        There are `n_clusters` or, by default, as many as have valleys in density between them.
+        """
+        rows, seed, threads = self._rows(X, None), self._seed(), self._threads()
+        summary = summarise(rows, Sampling(seed, 0, 1), threads)
+        adder = ContentSums.fitting(summary, self.codebook_, self.metric)
+        sums = np.zeros((self.lattice_.size, adder.columns), np.int64)
+        for batch in rows.batches((1 << 23) // self.n_features_in_ + 1):
+            adder.add(sums, self.codebook_, batch, self._bmus(batch))
+        contents = adder.contents(sums, self.codebook_)
+        tree = cluster_tree(contents, self.codebook_, self.metric, n_clusters, seed, threads)
+        return tree.clusters(n_clusters).reshape(self.lattice_.shape)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         check_is_fitted(self, "codebook_")

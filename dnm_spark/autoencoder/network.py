@@ -121,17 +121,6 @@ class Network:
             means = (squares.sum(axis=1) / (~missing).sum(axis=1)).astype(np.float32)
         return means, WorstMiss(feature, worst)
 
-    @property
-    def decoding_cost(self) -> int:
-        """The multiplications that decoding a row takes.
-
-        Those of a convolution count four times, since they are that much slower.
-        """
-        return sum(
-            layer.kernel.size * (4 * math.prod([*layer.grid, *layer.upsample]) if layer.grid else 1)
-            for layer in self.decoder
-        )
-
     def without(self, constant: np.ndarray, values: np.ndarray) -> "Network":
         """The same network less the latent columns marked `constant`, which hold `values`."""
         (*before, last), (first, *after), kept = self.encoder, self.decoder, ~constant

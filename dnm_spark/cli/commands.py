@@ -79,7 +79,10 @@ def fit(table: str, out: str, start_from: str | None, **given: Any) -> None:
 @setting_options
 @training_options
 def stage(name: str, table: str | None, out: str, **given: Any) -> None:
-    """Run one stage of fit. The map stage goes on to the results, and those two need no INPUT."""
+    """Run one stage of fit. The map stage goes on to the results.
+
+    Those two need INPUT only for the profiles, markers and planes.
+    """
     from dnm_spark import pipeline
 
     metrics = pipeline.run_stage(name, table, out, *_split(given))

@@ -41,7 +41,7 @@ class _Estimator(TableParams, Estimator, DefaultParamsReadable, MLWritable):
         with spark_work():
             stages.check(dataset.sparkSession, slots_needed(names, settings))
             fitted = self._fitted(stages.run(names), stages)
-        fitted._summary = TrainingSummary(fitted.metrics, stages.neurons)
+        fitted._summary = TrainingSummary(fitted.model, stages.neurons, stages.moments)
         if self.getOrDefault("mlflow"):
             tracking.log(fitted.model)
         # As in MLlib, the model shares this uid, so the estimator's param maps apply to it.

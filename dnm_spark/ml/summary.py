@@ -1,8 +1,10 @@
 """What a fit measured, as `model.summary` gives it."""
 
-from typing import Any
-
 import pyarrow as pa
+
+from dnm_spark.analysis.profiles import GroupMoments
+from dnm_spark.model.profiles import cluster_markers, cluster_profiles
+from dnm_spark.model.trained import Model
 
 
 class TrainingSummary:
@@ -27,9 +29,16 @@ class TrainingSummary:
         A row per neuron, with the columns of a run's `neurons.parquet` but for the ids.
     clusterSizes : list of int
         The number of rows in each cluster.
+    profiles, markers : pandas.DataFrame
+        What sets each cluster apart, as `Run.profiles` and `Run.markers` give it.
     """
 
-    def __init__(self, metrics: dict[str, Any], neurons: pa.Table | None) -> None:
+    def __init__(
+        self, model: Model, neurons: pa.Table | None, moments: GroupMoments | None
+    ) -> None:
+        metrics = model.metrics
+        self.profiles = moments and cluster_profiles(model, moments)
+        self.markers = moments and cluster_markers(model, moments)
         self.numRows = metrics["rows"]
         self.objectiveHistory = metrics.get("validation_losses")
         self.unexplainedVariance = metrics.get("unexplained_variance")

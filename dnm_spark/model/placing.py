@@ -27,6 +27,12 @@ def schema_of(outputs: Sequence[OutputColumns]) -> pa.Schema:
     return pa.schema([field for output in outputs for field in output.types.items()])
 
 
+def dense_batches(batches: Iterable[pa.RecordBatch], width: int) -> Iterator[pa.RecordBatch]:
+    """The same rows, in batches small enough to be made dense at `width` values a row."""
+    size = max(_DENSE_VALUES // width, 256)
+    return (x[at : at + size] for x in batches for at in range(0, len(x), size))
+
+
 class Placer:
     """Computes `outputs` for batches of rows. The map is searched only if one of them needs it."""
 
@@ -52,8 +58,7 @@ class Placer:
         """
         model, names = self._model, [*carried, *schema_of(self._outputs).names]
         width = extractor.width if extractor else model.n_latent
-        size = max(_DENSE_VALUES // width, 256)
-        for batch in (x[at : at + size] for x in batches for at in range(0, len(x), size)):
+        for batch in dense_batches(batches, width):
             encoded = model.encode(batch, extractor) if extractor else stored_encoding(batch, width)
             (values, _, errors), found = encoded.rows, _NOT_SEARCHED
             if self._n_nearest:

@@ -1,28 +1,31 @@
 """A finished run folder, opened without Spark."""
 
+import copy
 import html
 import json
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dnm_spark.analysis.clusters import ClusterTree
+from dnm_spark.analysis.profiles import GroupMoments
 from dnm_spark.errors import DnmError
 from dnm_spark.model.placing import InMemory, latent_rows
+from dnm_spark.model.profiles import cluster_markers, cluster_profiles, load_moments, read_planes
 from dnm_spark.model.similar import StoredRows, as_batch, check_request
 from dnm_spark.model.trained import NAMES_ROWS, Model
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.storage.paths import located
 from dnm_spark.tables.columns import find
 
-_DECODING_BUDGET = 2e10  # multiplications, for planes that take a second or two
-_NEURONS_PER_PROFILE = 256
+_UPDATE = "Run `dnm stage results INPUT --out RUN --overwrite`, with the table it was trained on."
 
 
 class Run(InMemory):
@@ -47,8 +50,7 @@ class Run(InMemory):
         if self.model.clusters is None:
             raise DnmError(f"{folder} has no map yet; run its map stage first.")
         self.lattice = self.model.lattice
-        preparation = self.model.preparation
-        self.features: list[str] = np.compress(preparation.used, preparation.features).tolist()
+        self.features = self.model.preparation.used_features
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -147,9 +149,7 @@ class Run(InMemory):
         return self.model.preparation.restore(self._scaled(neurons))
 
     def planes(self, features: Sequence[str]) -> np.ndarray:
-        """Decode the component planes of some features: every neuron's value of each.
-
-        Where decoding them all would be slow, a square of neurons shares the value of its first.
+        """Read the component planes of some features: the mean of each neuron's rows.
 
         Parameters
         ----------
@@ -158,34 +158,79 @@ class Run(InMemory):
         Returns
         -------
         array of shape (features, neurons)
-            In the table's own units.
+            In the table's own units, and NaN where a neuron has no row with a value.
         """
-        columns = [self.features.index(find(name, self.features)) for name in features]
-        cost = self.model.network.decoding_cost if self.model.network else len(self.features)
-        stride = math.ceil(math.sqrt(cost * self.lattice.size / _DECODING_BUDGET))
-        grid = np.arange(self.lattice.size).reshape(self.lattice.shape)[::stride, ::stride]
-        parts = np.array_split(grid.ravel(), grid.size * len(self.features) // 2**20 + 1)
-        values = np.concatenate([self.prototypes(part)[:, columns] for part in parts])
-        row, col = np.divmod(np.arange(self.lattice.size), self.lattice.cols)
-        return values.T[:, row // stride * grid.shape[1] + col // stride]
+        self._measured()
+        names = [find(name, self.features) for name in features]
+        return read_planes(self.folder, names, self.lattice.size)
 
     @cached_property
     def profiles(self) -> pd.DataFrame:
-        """Per cluster with rows, and feature: its prototypes' `mean`, and that as a `z` score."""
-        hit = self.neurons.loc[self.neurons.hits > 0, ["cluster", "hits"]]
-        groups, random = hit.groupby("cluster").hits, np.random.default_rng(0)
-        drawn = [random.choice(g.index, _NEURONS_PER_PROFILE, p=g / g.sum()) for _, g in groups]
-        moments = np.array([(x.mean(axis=0), x.var(axis=0)) for x in map(self.prototypes, drawn)])
-        means, within, sizes = moments[:, 0], moments[:, 1], groups.sum()
-        gaps = means - np.average(means, 0, sizes)
-        # Measured against at least a fifth of a typical feature's spread, noise stays unremarkable.
-        unit = np.compress(self.model.preparation.used, self.model.preparation.spread)
-        spread = np.sqrt(np.average(within + gaps**2, 0, sizes)) / unit
-        z = gaps / unit / np.maximum(spread, spread.mean() / 5 + 1e-12)
-        index = pd.MultiIndex.from_product(
-            [sizes.index, self.features], names=["cluster", "feature"]
-        )
-        return pd.DataFrame({"mean": means.ravel(), "z": z.ravel()}, index)
+        """Per cluster and feature, the `mean` of its rows, and that as a `z` score among all."""
+        return cluster_profiles(self.model, self._measured())
+
+    @cached_property
+    def markers(self) -> pd.DataFrame:
+        """Per cluster and feature, how its rows differ from all others; the highest `score` first.
+
+        `score` is Welch's t and `effect_size` Cohen's d. `share_inside` and `share_outside` are
+        the shares of values above zero, and `p_adjusted` is by Benjamini and Hochberg's method.
+        """
+        return cluster_markers(self.model, self._measured())
+
+    @property
+    def has_profiles(self) -> bool:
+        """Whether the run has `profiles`, `markers` and `planes`."""
+        return self._moments is not None
+
+    @property
+    def cluster_tree(self) -> np.ndarray:
+        """The hierarchy of fine groups as a linkage matrix, for SciPy's `dendrogram`."""
+        return self._tree().linkage
+
+    def recluster(self, n_clusters: int | None = None) -> Self:
+        """Cut the hierarchy at another level. The folder stays as it is.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            By default as many as stand apart.
+
+        Returns
+        -------
+        Run
+            With these clusters in `neurons`, `clusters`, `profiles`, `markers` and `assign`. The
+            clusters have no commonest labels.
+        """
+        clusters = self._tree().clusters(n_clusters)
+        other = copy.copy(self)
+        for cached in "clusters", "profiles", "markers", "_placer":
+            vars(other).pop(cached, None)
+        other.model = replace(self.model, clusters=clusters)
+        if (self.folder / "neurons.parquet").exists():
+            other.neurons = self.neurons.assign(cluster=clusters)
+        stale = "homogeneity", "cluster_labels"
+        other.metrics = {name: x for name, x in self.metrics.items() if name not in stale}
+        other.metrics["n_clusters"] = int(clusters.max()) + 1
+        other.metrics[NAMES_ROWS] = [
+            row | {"cluster": int(clusters[row["neuron"]])}
+            for row in self.metrics.get(NAMES_ROWS, [])
+        ]
+        return other
+
+    @cached_property
+    def _moments(self) -> GroupMoments | None:
+        return load_moments(self.folder, self.model)
+
+    def _measured(self) -> GroupMoments:
+        if self._moments is None:
+            raise DnmError(f"{self.folder} has no means of its rows. {_UPDATE}")
+        return self._moments
+
+    def _tree(self) -> ClusterTree:
+        if self.model.tree is None:
+            raise DnmError(f"{self.folder} has no hierarchy of clusters. {_UPDATE}")
+        return self.model.tree
 
     def _scaled(self, neurons: np.ndarray) -> np.ndarray:
         assert self.model.codebook is not None

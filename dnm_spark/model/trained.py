@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
+from dnm_spark.analysis.clusters import ClusterTree
 from dnm_spark.analysis.misfit import Misfit
 from dnm_spark.analysis.outliers import OutlierModel
 from dnm_spark.autoencoder.network import Inlet, Layer, Network, WorstMiss
@@ -51,6 +52,7 @@ class Model:
     codebook: np.ndarray | None = None
     clusters: np.ndarray | None = None  # per neuron
     outlier_model: OutlierModel | Misfit | None = None  # a `Misfit` in format 1
+    tree: ClusterTree | None = None  # that `clusters` is a cut of; format 1 has none
 
     @property
     def lattice(self) -> Lattice:
@@ -83,7 +85,7 @@ class Model:
 
     def without_map(self) -> "Model":
         """A copy that only prepares and encodes rows."""
-        return replace(self, codebook=None, clusters=None, outlier_model=None)
+        return replace(self, codebook=None, clusters=None, outlier_model=None, tree=None)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -122,6 +124,7 @@ class Model:
         if self.codebook is not None:
             outliers = self.outlier_model
             finished = {"clusters": self.clusters, **outliers.as_arrays()} if outliers else {}
+            finished |= {f"tree.{n}": x for n, x in vars(self.tree).items()} if self.tree else {}
             paths.save_arrays(folder / "map.npz", {"codebook": self.codebook, **finished})
         paths.write(folder / "model.json", json.dumps(description, indent=1))
 
@@ -164,6 +167,8 @@ class Model:
         if self.outlier_model and self.clusters is not None:
             fits.append(len(self.clusters) == self.lattice.size)
             fits.append(self.outlier_model.fits(self.lattice.size, self.n_latent))
+        if self.tree:
+            fits.append(self.tree.fits(self.lattice.size))
         if not all(fits):
             raise ValueError("its parts do not fit together")
 
@@ -173,7 +178,9 @@ def _load_map(path: Path) -> tuple:
     if "clusters" not in arrays:
         return (arrays["codebook"],)
     kind = Misfit if "typical" in arrays else OutlierModel
-    return arrays["codebook"], arrays["clusters"], kind.of_arrays(arrays)
+    parts = {name[5:]: part for name, part in arrays.items() if name.startswith("tree.")}
+    tree = ClusterTree(**parts) if parts else None
+    return arrays["codebook"], arrays["clusters"], kind.of_arrays(arrays), tree
 
 
 def _save_network(network: Network, path: Path) -> dict:

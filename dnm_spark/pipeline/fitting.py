@@ -72,7 +72,7 @@ def run_stage(
     stage : {"prepare", "autoencoder", "encode", "map", "results"}
         "map" goes on to the results.
     table : str, Path, DataFrame or None
-        As for `fit`. The last two stages need none.
+        As for `fit`. The last two stages need it only for profiles, markers and planes.
     out : str or Path
         The run folder, which holds the earlier stages.
     settings : dict, optional
@@ -86,9 +86,8 @@ def run_stage(
     """
     if table is None and stage not in _WITHOUT_TABLE:
         raise DnmError(f"The {stage} stage needs the input table.")
-    source = None if stage in _WITHOUT_TABLE else table
     if stage == "prepare":
-        return _run([stage], source, out, Settings().changed(settings or {}), options).metrics
+        return _run([stage], table, out, Settings().changed(settings or {}), options).metrics
 
     model, earlier = Model.load(paths.located(out) / "model"), STAGES[: STAGES.index(stage)]
     chosen = _changed(model, settings or {}, stage)
@@ -103,7 +102,7 @@ def run_stage(
     codebook = model.codebook if "map" in earlier else None
     finished = Model(chosen, model.preparation, records, network, codebook)
     names = ["map", "results"] if stage == "map" else [stage]
-    return _run(names, source, out, chosen, options, finished).metrics
+    return _run(names, table, out, chosen, options, finished).metrics
 
 
 def report(run: str | Path) -> Path:

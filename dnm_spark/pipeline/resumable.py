@@ -6,9 +6,11 @@ from pathlib import Path
 
 from pyspark.sql import DataFrame
 
+from dnm_spark.analysis.profiles import GroupMoments
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.parts import write_file
 from dnm_spark.model.checkpoints import Checkpoints, EpochCheckpoint
+from dnm_spark.model.profiles import PLANES, load_moments, save_moments
 from dnm_spark.model.row_order import note_order
 from dnm_spark.model.trained import Model
 from dnm_spark.pipeline.job import Job
@@ -19,7 +21,9 @@ from dnm_spark.spark.io.table import ParquetTable, SparkTable
 from dnm_spark.spark.io.writing import write
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.encode import Latent, StoredLatent
+from dnm_spark.spark.stages.profiles import profile
 from dnm_spark.spark.stages.results import Assignments
+from dnm_spark.storage import paths
 from dnm_spark.tables.names import carried_names
 
 
@@ -66,7 +70,20 @@ class RunFolderStages(Stages):
     def results(self) -> Record:
         measures = super().results()
         write_file(self.neurons, self._new / "neurons.parquet")
+        if self.moments:
+            save_moments(self._new, self.model, self.moments)
         return measures
+
+    def _profile(self) -> GroupMoments | None:
+        """Also write `planes/`. Without the table, keep what was measured on this same tree."""
+        if self._source:
+            return profile(self._selection, self.model, self._new / PLANES)
+        if moments := load_moments(self._folder, self.model):
+            for name in paths.files_in(self._folder / PLANES):
+                paths.write(self._new / PLANES / name, (self._folder / PLANES / name).read_bytes())
+        else:
+            self._reporter.info("Profiles, markers and planes need the table; give it as INPUT.")
+        return moments
 
     @cached_property
     def _table(self) -> SparkTable:  # type: ignore[override]

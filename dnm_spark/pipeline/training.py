@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from dnm_spark.analysis.profiles import GroupMoments
 from dnm_spark.autoencoder.horovod_build import INSTALL_COMMAND
 from dnm_spark.model.checkpoints import EpochCheckpoint
 from dnm_spark.model.trained import Model
@@ -32,6 +33,7 @@ from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.autoencoder import train_autoencoder
 from dnm_spark.spark.stages.encode import Latent, encode
 from dnm_spark.spark.stages.map import SparkSource
+from dnm_spark.spark.stages.profiles import profile
 from dnm_spark.spark.stages.results import Assignments, find_results
 from dnm_spark.storage.relay import watching
 from dnm_spark.tables.learning import chosen, learn_preparation
@@ -60,6 +62,7 @@ class Stages(ABC):
 
     model: Model
     neurons: pa.Table | None = None  # the columns of `neurons.parquet`, after `results`
+    moments: GroupMoments | None = None  # of the features in each fine group, likewise
     _table: SparkTable  # the table to train on
     _latent: Latent  # the rows that `encode` stored
 
@@ -147,11 +150,16 @@ class Stages(ABC):
         return {"map": list(codebook.shape[:2])}
 
     def results(self) -> Record:
-        """Find the clusters, place every row, and measure the map."""
+        """Find the clusters, place every row, and measure the map and the features."""
         with self._reporter.stage("results"):
             found = find_results(self.model, self._latent, self._store_assignments)
-        self.model, self.neurons, measures = found
+            self.model, self.neurons, measures = found
+            self.moments = self._profile()
         return measures
+
+    def _profile(self) -> GroupMoments | None:
+        """Measure the features in each fine group of the cluster tree."""
+        return profile(self._selection, self.model, None)
 
     @cached_property
     def _selection(self) -> Selection:

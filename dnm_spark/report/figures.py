@@ -11,11 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from scipy import ndimage
 
 from dnm_spark.analysis.starbursts import centroids
 from dnm_spark.errors import DnmError
 from dnm_spark.model.run import Run
 from dnm_spark.report import drawing
+from dnm_spark.som.lattice import Lattice
 
 MOST_PLANES = 12
 _MOST_LABELS = 40
@@ -40,7 +42,17 @@ def plot_hits(ax: Axes, run: Run) -> AxesImage:
 
 def plot_plane(ax: Axes, run: Run, feature: str) -> AxesImage:
     """One feature over the map, in the table's units."""
-    return plot_statistic(ax, run, run.planes([feature])[0], feature)
+    return plot_statistic(ax, run, _filled(run.planes([feature])[0], run.lattice), feature)
+
+
+def _filled(plane: np.ndarray, lattice: Lattice) -> np.ndarray:
+    """A plane in which a neuron without rows has the nearest value, unless that is far away."""
+    empty = np.isnan(plane).reshape(lattice.shape)
+    if empty.all():
+        return plane
+    gaps, nearest = ndimage.distance_transform_edt(empty, return_indices=True)
+    reach = 2 * math.sqrt(empty.size / np.count_nonzero(~empty))
+    return np.where(gaps <= reach, plane.reshape(lattice.shape)[tuple(nearest)], np.nan).ravel()
 
 
 def plot_clusters(ax: Axes, run: Run) -> AxesImage:
@@ -131,12 +143,14 @@ def write_figures(run: Run, features: Sequence[str], planes: np.ndarray, folder:
         plot_learning(ax := Figure((6, 4), dpi=130, layout="tight").subplots(), run)
         drawing.save(ax, folder / "learning.png")
 
+    if not features:
+        return
     across = min(len(features), 3)
     down, aspect = math.ceil(len(features) / across), np.clip(np.divide(*run.lattice.shape), 0.3, 2)
     figure = Figure((4 * across, (3 * aspect + 0.5) * down), dpi=110)
     figure.subplots_adjust(0.02, 0.03, 0.96, 1 - 0.35 / figure.get_figheight(), 0.15, 0.25)
     for number, (name, plane) in enumerate(zip(features, planes, strict=True), 1):
         ax = figure.add_subplot(down, across, number)
-        plot_statistic(ax, run, plane)
+        plot_statistic(ax, run, _filled(plane, run.lattice))
         ax.set(title=drawing.as_text(name), xticks=[], yticks=[], xlabel="", ylabel="")
     drawing.save(ax, folder / "planes.png")

@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
@@ -21,8 +22,8 @@ _NOTABLE = 0.5  # standard deviations
 
 
 def write_report(run: Run, out: Path) -> None:
-    features = telling_features(run)
-    planes = run.planes(features)
+    features = telling_features(run) if run.has_profiles else []
+    planes = run.planes(features) if features else np.empty((0, run.lattice.size))
     write_figures(run, features, planes, out / "figures")
 
     steps = np.linspace(0, 1, 256)
@@ -51,6 +52,7 @@ def write_report(run: Run, out: Path) -> None:
         data=data,
         scripts=[templates.loader.get_source(templates, name)[0] for name in scripts],
         metrics=run.metrics,
+        has_profiles=run.has_profiles,
         summary=summary(run.metrics),
         columns=_columns(run),
     )
@@ -60,16 +62,20 @@ def write_report(run: Run, out: Path) -> None:
 def _clusters(run: Run) -> list[dict[str, Any]]:
     found = []
     for number, cluster in run.clusters[:_MOST_CLUSTERS].iterrows():
-        profile = run.profiles.loc[number]
-        top = profile.loc[profile.z.abs().nlargest(4).index]
-        marks = [
-            {"feature": feature, "higher": bool(z > 0), "mean": f"{mean:.4g}"}
-            for feature, mean, z in top.itertuples()
-            if abs(z) >= _NOTABLE
-        ]
+        marks = _marks(run.profiles.loc[number]) if run.has_profiles else None
         plain = cluster.astype(object).where(cluster.notna(), None).to_dict()
         found.append({"number": number, **plain, "marks": marks})
     return found
+
+
+def _marks(profile: pd.DataFrame) -> list[dict[str, Any]]:
+    """The few features in which a cluster is farthest from the average."""
+    top = profile.loc[profile.z.abs().nlargest(4).index]
+    return [
+        {"feature": feature, "higher": bool(z > 0), "mean": f"{mean:.4g}"}
+        for feature, mean, z in top.itertuples()
+        if abs(z) >= _NOTABLE
+    ]
 
 
 def _columns(run: Run) -> list[tuple[str, str]]:

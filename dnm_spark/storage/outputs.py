@@ -18,7 +18,12 @@ class Output(NamedTuple):
 
 
 REPORT_PARTS = ("report.html", "figures")
-MAP_PARTS = ("model", "assignments", "neurons.parquet", "metrics.json", *REPORT_PARTS)
+PROFILE_PARTS = ("profiles.npz", "planes")
+MAP_PARTS = (
+    *("model", "assignments", "neurons.parquet", "metrics.json"),
+    *PROFILE_PARTS,
+    *REPORT_PARTS,
+)
 
 RUN = Output("a run", "model/model.json", ("latent", *MAP_PARTS))
 LOOKUP = Output(

@@ -122,6 +122,11 @@ class Preparation:
         return sum(self.used)
 
     @property
+    def used_features(self) -> list[str]:
+        """The names of the features that are mapped."""
+        return [name for name, used in zip(self.features, self.used, strict=True) if used]
+
+    @property
     def steps(self) -> list[str]:
         """What is done to the table as a whole, in words."""
         choice, derivation = self.choice, self.derivation
@@ -162,8 +167,12 @@ class Preparation:
         with np.errstate(over="ignore"):
             values = ((rows.values[:, used] - centre) / spread).astype(np.float32, order="C")
             errors = None if rows.errors is None else (rows.errors[:, used] / spread).astype("f4")
-        names = [name for name, kept in zip(self.features, self.used, strict=True) if kept]
-        return checked_rows(values, rows.weights, errors, "euclidean", names)
+        return checked_rows(values, rows.weights, errors, "euclidean", self.used_features)
+
+    def measured(self, matrix: np.ndarray, weight: str | None) -> np.ndarray:
+        """The features in the table's units, with NaN for missing codes. Overwrites the matrix."""
+        plain = replace(self.cleaning, derivation=replace(self.derivation, cofactor=None))
+        return plain.derived(matrix, weight).values[:, self._arrays[0]]
 
     def known_share(self, values: np.ndarray) -> np.ndarray:
         """The share of its features that each prepared row has; 0 if it has none of the colours."""

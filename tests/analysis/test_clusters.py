@@ -1,10 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.cluster import hierarchy
 from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from dnm_spark import SOM
+from dnm_spark.analysis.clusters import cluster_tree
+from dnm_spark.analysis.contents import Contents
 from dnm_spark.analysis.watershed import equal_cells, nearest_seeds
 from dnm_spark.errors import DnmError
 from dnm_spark.som.lattice import Lattice
@@ -23,13 +28,59 @@ def test_dim064_gives_its_sixteen_at_any_resolution(real_tables, shape):
 
 
 @pytest.mark.parametrize("options", [{}, {"topology": "hex", "toroidal": True}])
-def test_curved_clusters_in_more_rows_than_the_sample(options):
+def test_curved_clusters(options):
     X, moon = make_moons(30_000, noise=0.08, random_state=0)
     assert adjusted_rand_score(moon, clusters_of(X, (200, 200), **options)) > 0.99
 
 
-def test_one_cloud_is_one_cluster(rng):
-    assert not clusters_of(rng.normal(size=(4000, 5)), (30, 30)).any()
+@pytest.mark.parametrize("cloud", ["normal", "uniform", "exponential"])
+@pytest.mark.parametrize(
+    ("size", "shape"), [((4000, 5), (30, 30)), ((3000, 2), None), ((60_000, 3), (40, 40))]
+)
+def test_one_cloud_is_one_cluster(rng, cloud, size, shape):
+    assert not clusters_of(getattr(rng, cloud)(size=size), shape).any()
+
+
+def test_small_counts_are_one_cloud_and_not_a_cluster_for_each_value(rng):
+    assert not clusters_of(rng.poisson(3, (20_000, 3)), None).any()
+
+
+@pytest.mark.parametrize("shape", [(130, 130), None], ids=["in one neuron", "default"])
+def test_rare_groups_beside_large_ones(rng, shape):
+    sizes = [100_000, 40_000, 300, 30]
+    centres = np.repeat([[0] * 6, [9] * 6, [8, *[0] * 5], [0, -8, *[0] * 4]], sizes, axis=0)
+    X = (centres + rng.normal(size=centres.shape)).astype("f4")
+    table = pd.crosstab(np.repeat(range(4), sizes), clusters_of(X, shape)).to_numpy()
+    assert table.shape == (4, 4)
+    assert (2 * table.diagonal() / (table.sum(axis=0) + sizes) > 0.9).all()
+
+
+def test_groups_in_a_few_of_many_noisy_features(rng):
+    group = rng.integers(0, 4, 1500)
+    X = rng.normal(size=(1500, 400)) + 2 * np.eye(4).repeat(20, axis=1)[group] @ np.eye(80, 400)
+    assert adjusted_rand_score(group, clusters_of(X.astype("f4"), None)) > 0.95
+
+
+@given(seed=st.integers(0, 2**32), n_neurons=st.integers(1, 150), n_features=st.integers(1, 40))
+@settings(max_examples=40)
+def test_every_cut_is_scipys(seed, n_neurons, n_features):
+    rng = np.random.default_rng(seed)
+    means = rng.normal(size=(n_neurons, n_features)) * rng.lognormal(size=(n_neurons, 1))
+    hits = rng.integers(1, 200, n_neurons)
+    contents = Contents(
+        np.arange(n_neurons), hits, hits * 1.0, means.astype("f4"), rng.random(n_neurons), None, 0
+    )
+    tree = cluster_tree(contents, means[None], "euclidean", min(n_neurons, 3))
+    if len(tree.linkage):
+        assert hierarchy.is_valid_linkage(tree.linkage)
+        assert hierarchy.is_monotonic(tree.linkage)
+        np.testing.assert_array_equal(tree.linkage[-1, 3], len(tree.weights))
+        untied = np.column_stack(
+            [tree.linkage[:, :2], range(len(tree.linkage)), tree.linkage[:, 3]]
+        )
+        for count, expected in enumerate(hierarchy.cut_tree(untied).T[::-1], 1):
+            assert len(set(zip(tree.cut(count), expected, strict=True))) == count
+            assert (np.diff(np.bincount(tree.clusters(count), hits)) <= 0).all()
 
 
 @pytest.mark.parametrize("count", [1, 2, 4, 9])

@@ -38,7 +38,8 @@ def run(spark, source, tmp_path_factory):
 
 
 def test_the_run_folder(run, blobs):
-    parts = "assignments figures latent metrics.json model neurons.parquet report.html"
+    parts = "assignments figures latent metrics.json model neurons.parquet"
+    parts += " planes profiles.npz report.html"
     assert sorted(path.name for path in run.glob("[!.]*")) == parts.split()
     assert {path.suffix for path in (run / "model").iterdir()} == {".json", ".npz"}
     placed = table(run / "assignments")

@@ -88,7 +88,8 @@ def test_planes_are_in_the_tables_units_and_not_transposed(run, blobs):
     (left, right, bottom, top), pixels = image.get_extent(), image.get_array()
     across, down = (x - left) / (right - left), (y - top) / (bottom - top)
     shown = pixels[(down * len(pixels)).astype(int), (across * pixels.shape[1]).astype(int)]
-    np.testing.assert_allclose(shown, run.prototypes(placed.neuron.to_numpy())[:, 3], rtol=1e-6)
+    means = blobs["flux`z"].groupby(placed.neuron.to_numpy()).transform("mean")
+    np.testing.assert_allclose(shown, means, rtol=1e-6)
     assert np.abs(shown - blobs["flux`z"].to_numpy()).mean() < 0.7
 
 

@@ -49,9 +49,8 @@ def test_tables_and_runs_on_s3(blobs, tmp_path):
             [sys.executable, "-c", SCRIPT], cwd=tmp_path, env=env, capture_output=True, text=True
         )
     assert result.returncode == 0, result.stderr[-4000:]
-    parts = (
-        ".dnm-files.json assignments figures latent metrics.json model neurons.parquet report.html"
-    )
+    parts = ".dnm-files.json assignments figures latent metrics.json model neurons.parquet"
+    parts += " planes profiles.npz report.html"
     assert sorted(path.name for path in (tmp_path / "run").iterdir()) == parts.split()
     kept = [tmp_path / "spark.log", *filter(os.path.isfile, (tmp_path / "run").rglob("*"))]
     assert not any(SECRET.encode() in path.read_bytes() for path in kept)

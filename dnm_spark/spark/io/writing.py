@@ -50,7 +50,7 @@ def write(scan: Scan, folder: Path, counted: str | None = None) -> Written:
 
     results = list(gathered(scan.map(task, PACKED)))
     parts = [part for some, _ in results for part in some]
-    return Written(_finish(parts, target), sum(count for _, count in results))
+    return Written(finish(parts, target), sum(count for _, count in results))
 
 
 def write_pieces(scan: Scan, split: Splitter, folder: Path) -> list[Part]:
@@ -71,10 +71,11 @@ def unify_pieces(spark: SparkSession, parts: list[Part], folder: Path, name: str
     show_warnings(schema)
     if odd := [target / part.name for part in parts if not part.schema.equals(schema)]:
         for_each(spark, odd, lambda path: rewrite(path, schema))
-    return _finish(parts, target)
+    return finish(parts, target)
 
 
-def _finish(parts: Sequence[Part], folder: Path) -> int:
+def finish(parts: Sequence[Part], folder: Path) -> int:
+    """Mark the folder as whole, with these parts and no others, and return their rows."""
     if not parts:
         raise DnmError("The table has no rows.")
     names, present = {part.name for part in parts}, paths.files_in(folder).keys()

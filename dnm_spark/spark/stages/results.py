@@ -8,21 +8,22 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from dnm_spark.analysis.clusters import find_clusters, sampling
+from dnm_spark.analysis.clusters import cluster_tree
 from dnm_spark.analysis.convergence import convergence_measures
 from dnm_spark.analysis.outliers import OutlierModel
 from dnm_spark.analysis.umatrix import umatrix
 from dnm_spark.model.columns import PLACEMENT, TOPOGRAPHIC_ERROR
 from dnm_spark.model.trained import Model
-from dnm_spark.som.checks import for_training
 from dnm_spark.som.compiled import all_cores
-from dnm_spark.som.search import NO_NEURON, Matches, Search
+from dnm_spark.som.summary import Sampling
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages import aggregates
 from dnm_spark.spark.stages.assign import apply_model
 from dnm_spark.spark.stages.encode import Latent
 from dnm_spark.spark.stages.map import SparkSource
 from dnm_spark.spark.stages.outliers import top_outliers
+
+_MEASURED_ROWS = 1024  # for the mean length
 
 
 class Assignments(NamedTuple):
@@ -47,7 +48,7 @@ def find_results(
     assert model.codebook is not None
     codebook, lattice = model.codebook, model.lattice
     heights = umatrix(codebook, lattice)
-    model, mean_length = _with_clusters(model, latent, heights)
+    model, mean_length = _with_clusters(model, latent)
     assert model.clusters is not None
     placed = store(apply_model(latent, model, PLACEMENT, TOPOGRAPHIC_ERROR))
 
@@ -82,20 +83,16 @@ def find_results(
     return model, neurons, measures
 
 
-def _with_clusters(model: Model, latent: Latent, heights: np.ndarray) -> tuple[Model, float]:
+def _with_clusters(model: Model, latent: Latent) -> tuple[Model, float]:
     """Learn the clusters and the outlier model, and measure the vectors' mean length."""
     assert model.codebook is not None
-    settings, codebook, lattice = model.settings, model.codebook, model.lattice
+    settings, codebook, threads = model.settings, model.codebook, all_cores()
     source = SparkSource(latent, "euclidean")  # which leaves the rows their lengths
-    summary = source.summary(sampling(settings.seed, model.n_latent))
-    sample = summary.sample
-    found = Search(codebook, settings.metric, all_cores()).nearest(sample.values, sample.errors)
-    placed = np.flatnonzero(found.neurons[:, 0] != NO_NEURON)
-    sample, found = sample.take(placed), Matches(*(part[placed] for part in found))
-    length = np.sqrt(np.nansum(np.square(sample.values, dtype=float), axis=1)).mean()
-
-    sample, bmus = for_training(sample, settings.metric), found.neurons[:, 0]
-    clusters = find_clusters(sample, bmus, codebook, heights, lattice, settings.clusters)
+    summary = source.summary(Sampling(settings.seed, 0, _MEASURED_ROWS))
+    lengths = np.sqrt(np.nansum(np.square(summary.sample.values, dtype=float), axis=1))
     contents = SparkSource(latent, settings.metric).contents(codebook, summary)
-    outlier_model = OutlierModel.learn(contents, lattice.shape, settings.seed, all_cores())
-    return replace(model, clusters=clusters, outlier_model=outlier_model), float(length)
+    count, seed = settings.clusters, settings.seed
+    tree = cluster_tree(contents, codebook, settings.metric, count, seed, threads)
+    outlier_model = OutlierModel.learn(contents, model.lattice.shape, seed, threads)
+    model = replace(model, clusters=tree.clusters(count), tree=tree, outlier_model=outlier_model)
+    return model, float(lengths.sum() / max(np.count_nonzero(lengths), 1))
