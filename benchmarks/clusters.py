@@ -55,7 +55,7 @@ def run() -> None:
 
 def _compare(path: Path, settings: dict[str, Any], folder: Path) -> list[str]:
     cells, labels = _for_peers(path, settings)
-    X = cells.obsm["X_pca"] if "X_pca" in cells.obsm else cells.X
+    X = cells.obsm.get("X_pca", cells.X)
     known = labels != "Unlabeled"
     truth = pd.factorize(labels[known])[0]
 

@@ -1,4 +1,4 @@
-"""`SOM(device="cuda")` against fastersom on the same card, from arrays on the host."""
+"""`SOM(device="cuda")` against fastersom on the same GPU, from arrays on the host."""
 
 from collections.abc import Callable
 from functools import partial
@@ -45,7 +45,7 @@ def run() -> None:
 def rows(n_rows: int, n_features: int) -> np.ndarray:
     """Overlapping clusters whose variance falls as 1 / feature, much as principal components' does.
 
-    Made up, so that a machine with a card needs neither a data set nor Spark.
+    Made up, so that a machine with a GPU needs neither a data set nor Spark.
     """
     random = np.random.default_rng(0)
     centres = random.normal(0, 2, (64, n_features)).astype(np.float32)
@@ -81,7 +81,7 @@ def _compare(
         report("fastersom", figure(seconds), seconds / ours, error(codebook))
         seconds, on_cpu = timed(lambda: SOM(init=start, sigma=sigmas).fit(X), most=1)
         if not np.array_equal(on_cpu.codebook_, som.codebook_):
-            raise SystemExit("The card's map differs from the CPU's.")
+            raise SystemExit("The GPU's map differs from the CPU's.")
         report("SOM on the CPU, the same map", figure(seconds), seconds / ours, "")
     seconds, som = timed(lambda: SOM((side, side), device="cuda").fit(X), spend=10, most=3)
     report("SOM, default schedule", figure(seconds), "", error(som.codebook_))

@@ -66,7 +66,7 @@ class SOM(TransformerMixin, BaseEstimator):
     n_jobs : int, optional
         Threads; all cores by default. The map is the same for any number.
     device : "cpu", "cuda" or "auto"
-        "cuda" searches and sums on the first visible NVIDIA card, and is meant to give the same
+        "cuda" searches and sums on the first visible NVIDIA GPU, and is meant to give the same
         map. It has not run on hardware, so "auto" is the CPU.
     random_state : int, RandomState or None
 
@@ -250,11 +250,11 @@ class SOM(TransformerMixin, BaseEstimator):
     def _search(self) -> Search:
         # The tree is kept between calls, which is safe because the codebook cannot be written to.
         key = self.metric, self._threads(), self.device
-        kept = self.__dict__.get("_kept")
-        if kept is None or kept[0] is not self.codebook_ or kept[1] != key:
+        cached = self.__dict__.get("_cached_search")
+        if cached is None or cached[0] is not self.codebook_ or cached[1] != key:
             self.codebook_ = read_only(self.codebook_)
-            kept = self._kept = self.codebook_, key, new_search(self.codebook_, *key)
-        return kept[2]
+            cached = self._cached_search = self.codebook_, key, new_search(self.codebook_, *key)
+        return cached[2]
 
     def _in_batches(self, rows: Rows, count: Literal[1, 2]) -> Iterator[Matches]:
         search = self._search()
@@ -284,7 +284,8 @@ class SOM(TransformerMixin, BaseEstimator):
         return jobs if jobs > 0 else max(all_cores() + 1 + jobs, 1)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_kept"}
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name != "_cached_search"}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -63,7 +63,6 @@ def test_no_two_classes_share_a_name():
     names = Counter(
         node.name
         for path in MODULES.values()
-        if "cuda" not in path.parts  # its kernels mirror those of the CPU
         for node in ast.parse(path.read_text()).body
         if isinstance(node, ast.ClassDef)
     )

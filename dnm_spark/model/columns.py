@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dnm_spark.analysis.contents import as_points
-from dnm_spark.analysis.misfit import Misfit
 from dnm_spark.analysis.outliers import OutlierModel, Scorer
+from dnm_spark.analysis.outliers_format_1 import Format1OutlierModel
 from dnm_spark.autoencoder.network import WorstMiss
 from dnm_spark.model.trained import Encoded, Model
 from dnm_spark.som.rows import Rows
@@ -67,7 +67,7 @@ class _Placement:
     def _outlier_scores(self, encoded: Encoded, bmus: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         model, errors = self._model, encoded.unexplained
         assert model.codebook is not None
-        if isinstance(model.outlier_model, Misfit):
+        if isinstance(model.outlier_model, Format1OutlierModel):
             return model.outlier_model.scores(bmus, gaps, errors)
         own, scores = np.flatnonzero(bmus != NO_NEURON), np.zeros(len(bmus), np.float32)
         points = as_points(encoded.rows.take(own), bmus[own], model.codebook, model.settings.metric)

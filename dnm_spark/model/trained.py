@@ -11,8 +11,8 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from dnm_spark.analysis.clusters import ClusterTree
-from dnm_spark.analysis.misfit import Misfit
 from dnm_spark.analysis.outliers import OutlierModel
+from dnm_spark.analysis.outliers_format_1 import Format1OutlierModel
 from dnm_spark.autoencoder.network import Inlet, Layer, Network, WorstMiss
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
@@ -51,7 +51,7 @@ class Model:
     network: Network | None = None
     codebook: np.ndarray | None = None
     clusters: np.ndarray | None = None  # per neuron
-    outlier_model: OutlierModel | Misfit | None = None  # a `Misfit` in format 1
+    outlier_model: OutlierModel | Format1OutlierModel | None = None
     tree: ClusterTree | None = None  # that `clusters` is a cut of; format 1 has none
 
     @property
@@ -177,7 +177,7 @@ def _load_map(path: Path) -> tuple:
     arrays = paths.load_arrays(path)
     if "clusters" not in arrays:
         return (arrays["codebook"],)
-    kind = Misfit if "typical" in arrays else OutlierModel
+    kind = Format1OutlierModel if "typical" in arrays else OutlierModel
     parts = {name[5:]: part for name, part in arrays.items() if name.startswith("tree.")}
     tree = ClusterTree(**parts) if parts else None
     return arrays["codebook"], arrays["clusters"], kind.of_arrays(arrays), tree

@@ -25,7 +25,7 @@ from dnm_spark.progress.display import Reporter
 from dnm_spark.settings import Settings
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.devices import Device
-from dnm_spark.som.training import Reached, train
+from dnm_spark.som.training import MapCheckpoint, train
 from dnm_spark.spark.io.table import Selection, SparkTable, select_like
 from dnm_spark.spark.runtime.barrier import check_horovod, check_slots
 from dnm_spark.spark.runtime.gpus import check_gpus
@@ -135,17 +135,18 @@ class Stages(ABC):
         """Train the map on the latent vectors."""
         model, checkpoint = self.model, self._checkpoint("map")
         plan = model.settings.plan(self._earlier.codebook if self._earlier else None)
-        reached = (state := checkpoint.load()) and Reached(int(state["done"]), state["codebook"])
-        if reached:
-            self._reporter.info(f"Resuming the map after epoch {reached.done}.")
+        state = checkpoint.load()
+        resume = MapCheckpoint(int(state["done"]), state["codebook"]) if state else None
+        if resume:
+            self._reporter.info(f"Resuming the map after epoch {resume.done}.")
         with self._reporter.stage("map") as advance:
 
-            def on_epoch(now: Reached, total: int) -> None:
+            def on_epoch(now: MapCheckpoint, total: int) -> None:
                 checkpoint.save(lambda: {"done": np.array(now.done), "codebook": now.codebook})
                 advance(now.done, total, f"epoch {now.done} of {total}")
 
             source = SparkSource(self._latent, plan.metric, device=self._device)
-            codebook = train(source, plan, all_cores(), on_epoch, resume=reached or None)
+            codebook = train(source, plan, all_cores(), on_epoch, resume=resume)
         self.model = replace(model.without_map(), codebook=codebook)
         return {"map": list(codebook.shape[:2])}
 

@@ -1,6 +1,6 @@
 """The choice between the CPU and a GPU. Both give the same answers, bit for bit.
 
-`card` counts from 0 among the GPUs that the process can see. The `cuda` package is imported only
+`gpu` counts from 0 among the GPUs that the process can see. The `cuda` package is imported only
 when it is asked for, so nothing else needs numba-cuda.
 """
 
@@ -25,28 +25,28 @@ def resolve(device: Device) -> Literal["cpu", "cuda"]:
     return "cuda" if device == "cuda" else "cpu"
 
 
-def check_device(device: Device, card: int = 0) -> None:
+def check_device(device: Device, gpu: int = 0) -> None:
     """Raise a `DnmError` that names the cause if this process cannot use `device`."""
     if resolve(device) == "cpu":
         return
     try:
-        from dnm_spark.som.cuda.card import check_card
+        from dnm_spark.som.cuda.gpu import check_gpu
 
-        check_card(card)
+        check_gpu(gpu)
     except Exception as error:  # those of the driver, compiler and loader have no common class
         cause = " ".join(str(error).split()).rstrip(".: ")
         raise DnmError(f"Device cuda cannot be used: {cause}. Use device cpu.") from error
 
 
 def new_search(
-    codebook: np.ndarray, metric: Metric, threads: int, device: Device, card: int = 0
+    codebook: np.ndarray, metric: Metric, threads: int, device: Device, gpu: int = 0
 ) -> Search:
     if resolve(device) == "cpu":
         return Search(codebook, metric, threads)
-    check_device(device, card)
+    check_device(device, gpu)
     from dnm_spark.som.cuda.search import CudaSearch
 
-    return CudaSearch(codebook, metric, threads, card)
+    return CudaSearch(codebook, metric, threads, gpu)
 
 
 class Adder(Protocol):
@@ -64,27 +64,27 @@ def new_adder(
     fixed: FixedPoint,
     threads: int,
     device: Device,
-    card: int = 0,
+    gpu: int = 0,
 ) -> Adder:
     if resolve(device) == "cpu":
         return _CpuAdder(Search(codebook, metric, threads), fixed)
-    check_device(device, card)
+    check_device(device, gpu)
     from dnm_spark.som.cuda.search import CudaSearch
     from dnm_spark.som.cuda.sums import CudaAdder
 
-    return CudaAdder(CudaSearch(codebook, metric, threads, card), fixed)
+    return CudaAdder(CudaSearch(codebook, metric, threads, gpu), fixed)
 
 
 def new_source(
-    rows: Rows, metric: Metric, threads: int, device: Device, card: int = 0
+    rows: Rows, metric: Metric, threads: int, device: Device, gpu: int = 0
 ) -> ArraySource:
     """A source for `train` over rows in memory."""
     if resolve(device) == "cpu":
         return ArraySource(rows, metric, threads)
-    check_device(device, card)
+    check_device(device, gpu)
     from dnm_spark.som.cuda.source import CudaSource
 
-    return CudaSource(rows, metric, threads, card)
+    return CudaSource(rows, metric, threads, gpu)
 
 
 class _CpuAdder:

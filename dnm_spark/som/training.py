@@ -3,7 +3,7 @@
 1. give every row to its best-matching unit, and sum the rows per neuron;
 2. move every neuron to the mean of those sums, weighted by nearness on the lattice.
 
-Only step 1 touches rows, and a `Source` does it: arrays here, a GPU in `cuda`, partitions in
+Only step 1 touches rows, and a `SumSource` does it: arrays here, a GPU in `cuda`, partitions in
 `dnm_spark.spark`.
 """
 
@@ -21,7 +21,7 @@ from dnm_spark.som.sums import FixedPoint
 from dnm_spark.som.update import update
 
 
-class Source(Protocol):
+class SumSource(Protocol):
     """The training rows, wherever they are."""
 
     @property
@@ -36,7 +36,7 @@ class Source(Protocol):
         """Per-neuron sums over `Rows.share(fraction, seed)`."""
 
 
-class Reached(NamedTuple):
+class MapCheckpoint(NamedTuple):
     """How far training has got: the epochs done, and the codebook after them."""
 
     done: int  # epochs
@@ -44,12 +44,12 @@ class Reached(NamedTuple):
 
 
 def train(
-    source: Source,
+    source: SumSource,
     plan: Plan,
     threads: int,
-    on_epoch: Callable[[Reached, int], None] | None = None,
-    in_memory: Callable[[Rows, Metric, int], Source] | None = None,
-    resume: Reached | None = None,
+    on_epoch: Callable[[MapCheckpoint, int], None] | None = None,
+    in_memory: Callable[[Rows, Metric, int], SumSource] | None = None,
+    resume: MapCheckpoint | None = None,
 ) -> np.ndarray:
     """Train a batch SOM on the rows of `source`, and return its codebook, (rows, cols, features).
 
@@ -75,7 +75,7 @@ def train(
         codebook = update(codebook, sums, epoch, fixed, summary, threads)
         del sums
         if on_epoch:
-            on_epoch(Reached(done, codebook), len(epochs))
+            on_epoch(MapCheckpoint(done, codebook), len(epochs))
     return codebook
 
 

@@ -26,8 +26,8 @@ class Condition:
         tokens = _TOKEN.findall(self.text)
         names = [
             token[1:-1].replace("``", "`") if token[0] == "`" else token
-            for token, watching in zip(tokens, [*tokens[1:], ""], strict=True)
-            if re.match(r"`.|[^\W\d]", token) and watching != "(" and not _KEYWORD.fullmatch(token)
+            for token, following in zip(tokens, [*tokens[1:], ""], strict=True)
+            if re.match(r"`.|[^\W\d]", token) and following != "(" and not _KEYWORD.fullmatch(token)
         ]
         return list(dict.fromkeys(names))
 

@@ -11,7 +11,7 @@ from dnm_spark.som.devices import new_adder
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.sums import FixedPoint
 
-WITHOUT_A_CARD = """
+WITHOUT_A_GPU = """
 import sys
 from dnm_spark import SOM
 
@@ -25,9 +25,9 @@ except ValueError as error:
 """
 
 
-def test_auto_loads_no_cuda_and_cuda_without_a_card_is_one_clear_line():
+def test_auto_loads_no_cuda_and_cuda_without_a_gpu_is_one_clear_line():
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": "0"}
-    output = subprocess.check_output([sys.executable, "-c", WITHOUT_A_CARD], env=hidden, text=True)
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_A_GPU], env=hidden, text=True)
     loaded, refusal = output.splitlines()
     assert loaded == "[]"
     assert refusal.startswith("DnmError Device cuda cannot be used: ")

@@ -1,1 +1,1 @@
-"""The search and the sums on an NVIDIA card. Reach them through `dnm_spark.som.devices`."""
+"""The search and the sums on an NVIDIA GPU. Reach them through `dnm_spark.som.devices`."""

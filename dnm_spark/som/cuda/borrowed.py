@@ -1,4 +1,4 @@
-"""The CPU's own bounds, margins and fixed-point arithmetic, compiled for the card."""
+"""The CPU's own bounds, margins and fixed-point arithmetic, compiled for the GPU."""
 
 from types import FunctionType, ModuleType
 from typing import Any
@@ -10,11 +10,11 @@ from dnm_spark.som import margins as _margins
 from dnm_spark.som import regions as _regions
 from dnm_spark.som import sums as _sums
 from dnm_spark.som.cuda import team
-from dnm_spark.som.cuda.card import step
+from dnm_spark.som.cuda.gpu import step
 
 
-def _for_card(module: ModuleType, **replaced: object) -> Any:
-    """A copy of `module` whose compiled functions are the card's and see the `replaced` names."""
+def _for_gpu(module: ModuleType, **replaced: object) -> Any:
+    """A copy of `module` whose compiled functions are the GPU's and see the `replaced` names."""
     copy = ModuleType(module.__name__)
     names = vars(copy)
     names.update(vars(module))
@@ -25,9 +25,9 @@ def _for_card(module: ModuleType, **replaced: object) -> Any:
     return copy
 
 
-_rounding = _for_card(_regions).rounding
+_rounding = _for_gpu(_regions).rounding
 
-bounds = _for_card(
+bounds = _for_gpu(
     _bounds,
     load=team.load,
     spread=team.spread,
@@ -38,5 +38,5 @@ bounds = _for_card(
     # CUDA fuses a * b + c and rounds once, which would settle near-ties unlike the CPU.
     product=libdevice.dmul_rn,
 )
-margins = _for_card(_margins, rounding=_rounding)
-sums = _for_card(_sums, rint=libdevice.rint)
+margins = _for_gpu(_margins, rounding=_rounding)
+sums = _for_gpu(_sums, rint=libdevice.rint)

@@ -1,4 +1,4 @@
-"""The walk through the tile tree on a card: a team per row, a thread per child.
+"""The walk through the tile tree on a GPU: a team per row, a thread per child.
 
 As on the CPU, each row is first given a promising leaf, its seed, and the rows are sorted by seed.
 Neighbouring teams then want the same tiles, and find them in cache. Each team scans its seed and
@@ -15,11 +15,11 @@ import numpy as np
 from dnm_spark.som.bounds import ANGLE, PLAIN
 from dnm_spark.som.cuda import team
 from dnm_spark.som.cuda.borrowed import bounds, margins
-from dnm_spark.som.cuda.card import cuda, step
+from dnm_spark.som.cuda.gpu import cuda, step
 from dnm_spark.som.lanes import WIDTH
 from dnm_spark.som.search import NO_NEURON
 
-#: A row and its factors, as float32, fill the 48 KB of shared memory that any card gives a block.
+#: A row and its factors, as float32, fill the 48 KB of shared memory that any GPU gives a block.
 MAX_FEATURES = 6144
 
 _MAX_DEPTH = 12  # 2**31 neurons need 9 levels at most
@@ -29,7 +29,7 @@ _NO_BIN = -1
 
 
 class Tree(NamedTuple):
-    """`Tiles` on the card."""
+    """`Tiles` on the GPU."""
 
     neurons: Any
     origin: Any
@@ -40,8 +40,8 @@ class Tree(NamedTuple):
     n_leaves: int
 
 
-class Query(NamedTuple):
-    """Rows on the card, and where the answers go."""
+class GpuQuery(NamedTuple):
+    """Rows on the GPU, and where the answers go."""
 
     values: Any  # (n, features)
     errors: Any  # (n, features), or (0, features) for none
@@ -62,7 +62,7 @@ def seeding(kind: int, n_features: int) -> Any:
     teams = teams_per_block(n_features)
 
     @cuda.jit
-    def seed(query: Query, tree: Tree, counts: Any, ranks: Any) -> None:
+    def seed(query: GpuQuery, tree: Tree, counts: Any, ranks: Any) -> None:
         rows = cuda.shared.array((teams, n_features), np.float32)
         factors = cuda.shared.array((teams, n_features), np.float32)
         row = team.number()
@@ -101,7 +101,7 @@ def walking(kind: int, n_features: int) -> Any:
     teams = teams_per_block(n_features)
 
     @cuda.jit
-    def walk(query: Query, tree: Tree, regions: Any, order: Any, start: int, stop: int) -> None:
+    def walk(query: GpuQuery, tree: Tree, regions: Any, order: Any, start: int, stop: int) -> None:
         rows = cuda.shared.array((teams, n_features), np.float32)
         factors = cuda.shared.array((teams, n_features), np.float32)
         path = cuda.local.array((_MAX_DEPTH, 2), np.int32)
@@ -114,7 +114,14 @@ def walking(kind: int, n_features: int) -> Any:
 
 @step
 def _descend(
-    kind: int, query: Query, tree: Tree, regions: Any, row: int, rows: Any, factors: Any, path: Any
+    kind: int,
+    query: GpuQuery,
+    tree: Tree,
+    regions: Any,
+    row: int,
+    rows: Any,
+    factors: Any,
+    path: Any,
 ) -> None:
     """Only `ticket` differs between a team's threads. `path` holds (tile, ticket) per depth."""
     scale = _gather(kind, query, tree, row, rows, factors)
@@ -163,7 +170,7 @@ def _count_missing(values: Any, row: int, n_features: int) -> int:
 
 
 @step
-def _gather(kind: int, query: Query, tree: Tree, row: int, rows: Any, factors: Any) -> float:
+def _gather(kind: int, query: GpuQuery, tree: Tree, row: int, rows: Any, factors: Any) -> float:
     """Put the row in shared memory, in the tree's frame; return the scale of its distances."""
     values, errors, r = query.values, query.errors, team.slot()
     scale = 1.0 if kind == ANGLE else tree.scale
@@ -217,7 +224,7 @@ def _last_ticket(reach: float) -> np.int32:
 
 
 @step
-def _exact(kind: int, query: Query, tree: Tree, row: int, neuron: int) -> float:
+def _exact(kind: int, query: GpuQuery, tree: Tree, row: int, neuron: int) -> float:
     # Every thread adds up all the features, in the CPU's order. Sharing them out would round
     # differently, and a row needs this only a few times.
     return bounds.exact(kind, query.values, query.errors, row, tree.neurons, np.uint64(neuron))
@@ -225,7 +232,7 @@ def _exact(kind: int, query: Query, tree: Tree, row: int, neuron: int) -> float:
 
 @step
 def _answer(
-    query: Query, row: int, best: int, to_best: float, second: int, to_second: float
+    query: GpuQuery, row: int, best: int, to_best: float, second: int, to_second: float
 ) -> None:
     rank = team.lane()
     if rank < query.best.shape[1]:

@@ -1,4 +1,4 @@
-"""`Search` on a card. The host builds the tree, and the card walks it."""
+"""`Search` on a GPU. The host builds the tree, and the GPU walks it."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.som import bounds
 from dnm_spark.som.compiled import read_only
 from dnm_spark.som.cuda import descent
-from dnm_spark.som.cuda.card import cuda, free_bytes, launch, select
+from dnm_spark.som.cuda.gpu import cuda, free_bytes, launch, select
 from dnm_spark.som.lanes import WIDTH
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import Matches, Metric, Search, as_searched
@@ -18,8 +18,8 @@ _WORKING_BYTES = 36  # per row: bin, rank, place in the order, and two answers
 _SORTING_THREADS = 64
 
 
-class Batch(NamedTuple):
-    """Rows on the card. Absent parts have no rows."""
+class GpuRows(NamedTuple):
+    """Rows on the GPU. Absent parts have no rows."""
 
     searched: Any  # the values; under the cosine metric, float64 vectors of unit length
     errors: Any
@@ -29,13 +29,13 @@ class Batch(NamedTuple):
 
 
 def row_bytes(rows: Rows, metric: Metric) -> int:
-    """At most what a row takes in a `Batch`."""
+    """At most what a row takes in a `GpuRows`."""
     size = rows.values.itemsize * (1 if rows.errors is None else 2) + 8 * (metric == "cosine")
     return size * rows.values.shape[1] + 16
 
 
 def batch_rows(rows: Rows, metric: Metric) -> int:
-    """Many, because the search gains from sorting them, but a small part of the card's memory."""
+    """Many, because the search gains from sorting them, but a small part of the GPU's memory."""
     room = min(_BATCH_BYTES, free_bytes() / 8)
     return max(int(room // (row_bytes(rows, metric) + _WORKING_BYTES)), 1)
 
@@ -47,18 +47,18 @@ def upload(array: np.ndarray) -> Any:
 
 
 class CudaSearch(Search):
-    """Finds the same BMUs at the same distances as `Search`, on `card`."""
+    """Finds the same BMUs at the same distances as `Search`, on `gpu`."""
 
-    def __init__(self, codebook: np.ndarray, metric: Metric, threads: int, card: int) -> None:
+    def __init__(self, codebook: np.ndarray, metric: Metric, threads: int, gpu: int) -> None:
         if codebook.shape[2] > descent.MAX_FEATURES:
             raise DnmError(
                 f"Device cuda maps at most {descent.MAX_FEATURES} features, not "
                 f"{codebook.shape[2]}; use device cpu, or fewer features."
             )
         super().__init__(codebook, metric, threads)
-        self.card, tiles = card, self._tiles
+        self.gpu, tiles = gpu, self._tiles
         self._uploaded_regions: dict[int, Any] = {}
-        select(card)
+        select(gpu)
         self._tree = descent.Tree(
             neurons=upload(tiles.neurons),
             origin=upload(tiles.origin),
@@ -74,25 +74,25 @@ class CudaSearch(Search):
     ) -> Matches:
         rows = Rows(values, None, errors)
         found = Matches(np.empty((len(values), count), np.int32), np.empty((len(values), count)))
-        select(self.card)
+        select(self.gpu)
         size = batch_rows(rows, self.metric)
         for start in range(0, len(values), size):
             part = slice(start, start + size)
             few = rows.take(part)
-            batch = Batch(*map(upload, as_searched(few.values, few.errors, self.metric)))
-            best, distances = self.on_card(batch, count)
+            batch = GpuRows(*map(upload, as_searched(few.values, few.errors, self.metric)))
+            best, distances = self.on_gpu(batch, count)
             found.neurons[part] = best.copy_to_host()
             found.distances[part] = distances.copy_to_host()
         self._to_metric(found.distances)
         return found
 
-    def on_card(self, batch: Batch, count: int, key_limit: int | None = None) -> tuple[Any, Any]:
-        """Neurons and unconverted distances, left on the card, which must be selected.
+    def on_gpu(self, batch: GpuRows, count: int, key_limit: int | None = None) -> tuple[Any, Any]:
+        """Neurons and unconverted distances, left on the GPU, which must be selected.
 
         With `key_limit`, only rows with a lower key are searched; the rest get `NO_NEURON`.
         """
         (n_rows, n_features), tree = batch.searched.shape, self._tree
-        query = descent.Query(
+        query = descent.GpuQuery(
             values=batch.searched,
             errors=batch.errors,
             keys=cuda.device_array(0, np.int64) if key_limit is None else batch.keys,
@@ -106,11 +106,11 @@ class CudaSearch(Search):
         for kind, start, stop in zip(self._kinds(batch.errors), edges[:2], edges[1:], strict=True):
             if stop > start:
                 walk, blocks = descent.walking(kind, n_features), -(-(stop - start) // teams)
-                regions = self._regions_on_card(kind)
+                regions = self._regions_on_gpu(kind)
                 launch(walk, blocks, (WIDTH, teams), query, tree, regions, order, start, stop)
         return query.best, query.distances
 
-    def _by_seed(self, query: descent.Query, teams: int) -> tuple[Any, list[int]]:
+    def _by_seed(self, query: descent.GpuQuery, teams: int) -> tuple[Any, list[int]]:
         """The rows to search, in order, and where the complete and the partial ones lie in it."""
         (n_rows, n_features), tree = query.values.shape, self._tree
         counts = upload(np.zeros(2 * tree.n_leaves, np.int32))
@@ -125,7 +125,7 @@ class CudaSearch(Search):
     def _flat(self, kind: int) -> bool:
         return kind == bounds.PLAIN
 
-    def _regions_on_card(self, kind: int) -> Any:
+    def _regions_on_gpu(self, kind: int) -> Any:
         if kind not in self._uploaded_regions:
             self._uploaded_regions[kind] = upload(self._regions(kind).ravel())
         return self._uploaded_regions[kind]

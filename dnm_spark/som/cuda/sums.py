@@ -1,12 +1,12 @@
-"""Per-neuron sums on a card. Atomic integer additions give the CPU's table in any order."""
+"""Per-neuron sums on a GPU. Atomic integer additions give the CPU's table in any order."""
 
 from typing import Any
 
 import numpy as np
 
 from dnm_spark.som.cuda import borrowed, team
-from dnm_spark.som.cuda.card import cuda, launch, select
-from dnm_spark.som.cuda.search import Batch, CudaSearch, batch_rows, upload
+from dnm_spark.som.cuda.gpu import cuda, launch, select
+from dnm_spark.som.cuda.search import CudaSearch, GpuRows, batch_rows, upload
 from dnm_spark.som.lanes import WIDTH
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Metric, as_searched
@@ -17,19 +17,19 @@ _CLEARING_THREADS = 64
 _CLEARED_PER_THREAD = 64
 
 
-def uploaded(rows: Rows, metric: Metric) -> Batch:
+def uploaded(rows: Rows, metric: Metric) -> GpuRows:
     searched, errors = map(upload, as_searched(rows.values, rows.errors, metric))
     summed = upload(rows.values) if metric == "cosine" else searched
     weights = upload(np.empty(0) if rows.weights is None else rows.weights)
-    return Batch(searched, errors, summed, weights)
+    return GpuRows(searched, errors, summed, weights)
 
 
 class CudaAdder:
-    """Adds rows to their BMUs' sums, which stay on the card until they are asked for."""
+    """Adds rows to their BMUs' sums, which stay on the GPU until they are asked for."""
 
     def __init__(self, search: CudaSearch, fixed: FixedPoint) -> None:
         self._search = search
-        select(search.card)
+        select(search.gpu)
         self._scales = upload(fixed.origin), upload(1 / fixed.unit), fixed.weight_scale
         self._sums = cuda.device_array((search.n_neurons, fixed.columns), np.int64)
         blocks = -(-self._sums.size // (_CLEARING_THREADS * _CLEARED_PER_THREAD))
@@ -37,19 +37,19 @@ class CudaAdder:
 
     def add(self, rows: Rows) -> None:
         metric = self._search.metric
-        select(self._search.card)
+        select(self._search.gpu)
         for few in rows.batches(batch_rows(rows, metric)):
             self.add_batch(uploaded(few, metric))
 
-    def add_batch(self, batch: Batch, key_limit: int | None = None) -> None:
-        """Add rows that are on the card already; with `key_limit`, those with a lower key."""
-        select(self._search.card)
-        bmus, _ = self._search.on_card(batch, 1, key_limit)
+    def add_batch(self, batch: GpuRows, key_limit: int | None = None) -> None:
+        """Add rows that are on the GPU already; with `key_limit`, those with a lower key."""
+        select(self._search.gpu)
+        bmus, _ = self._search.on_gpu(batch, 1, key_limit)
         arguments = self._sums, batch.summed, batch.weights, bmus, *self._scales
         launch(_add, -(-len(bmus) // _TEAMS), (WIDTH, _TEAMS), *arguments)
 
     def sums(self) -> np.ndarray:
-        select(self._search.card)
+        select(self._search.gpu)
         return self._sums.copy_to_host()
 
 

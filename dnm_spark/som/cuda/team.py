@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from dnm_spark.som.cuda.card import cuda, step
+from dnm_spark.som.cuda.gpu import cuda, step
 from dnm_spark.som.lanes import WIDTH
 
 

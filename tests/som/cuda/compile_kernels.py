@@ -1,6 +1,6 @@
-"""Compiles the kernels for a card that need not be there, and prints (name, PTX) pairs as JSON.
+"""Compiles the kernels for a GPU that need not be there, and prints (name, PTX) pairs as JSON.
 
-The host code runs with arrays that stand in for the card's, so each kernel is compiled for the
+The host code runs with arrays that stand in for the GPU's, so each kernel is compiled for the
 very arguments that it is launched with, by the compiler and linker that a launch uses.
 """
 
@@ -18,7 +18,7 @@ CAPABILITY = 9, 0
 ptx = {}
 
 
-class Cards(list):
+class Gpus(list):
     current = property(lambda self: self[0])
 
 
@@ -37,7 +37,7 @@ def compile_instead(kernel, blocks, block, *arguments):
 
 def main():
     # Not at the top, because pytest imports this file also where numba-cuda is absent.
-    from dnm_spark.som.cuda import borrowed, card, search, sums
+    from dnm_spark.som.cuda import borrowed, gpu, search, sums
 
     def exact(kind, values, errors, neurons, out):
         out[0] = borrowed.bounds.exact(kind, values, errors, 0, neurons, 0)
@@ -45,13 +45,13 @@ def main():
     device = SimpleNamespace(compute_capability=CAPABILITY)
     cuda.dispatcher.get_current_device = lambda: device
     cuda.cudadrv.devices.get_context = lambda: SimpleNamespace(device=device)
-    cuda.dispatcher._Kernel.bind = lambda _: None  # would load the code onto the card
-    cuda.gpus = Cards([SimpleNamespace(id=0)])
+    cuda.dispatcher._Kernel.bind = lambda _: None  # would load the code onto the GPU
+    cuda.gpus = Gpus([SimpleNamespace(id=0)])
     cuda.to_device = lambda array: np.array(array).view(OnCard)
     cuda.device_array = lambda shape, dtype: np.empty(shape, dtype).view(OnCard)
     search.free_bytes = lambda: 1e9
-    card.launch = search.launch = sums.launch = compile_instead
-    card.check_card(0)
+    gpu.launch = search.launch = sums.launch = compile_instead
+    gpu.check_gpu(0)
 
     X = np.random.default_rng(0).normal(size=(20, 12)).astype(np.float32)
     rows = Rows(X)

@@ -55,7 +55,7 @@ def shared_array(_, shape, dtype):
 
 
 def device_array(shape, dtype):
-    """A card's fresh memory holds anything, where the host's often holds zeros."""
+    """A GPU's fresh memory holds anything, where the host's often holds zeros."""
     return cuda.to_device(np.full(shape, 12345, dtype))
 
 
@@ -73,7 +73,7 @@ def _is_alive(thread):
 
 
 def _run(thread, run=kernel.BlockThread.run):
-    with np.errstate(all="ignore"):  # a card overflows and divides by zero in silence
+    with np.errstate(all="ignore"):  # a GPU overflows and divides by zero in silence
         run(thread)
 
 

@@ -1,4 +1,4 @@
-"""A card gives the CPU's answers, bit for bit. `test_without_a_card.py` runs this simulated."""
+"""A GPU gives the CPU's answers, bit for bit. `test_without_a_gpu.py` runs this simulated."""
 
 import pickle
 
@@ -36,12 +36,12 @@ def near(rng, codebook, n_rows, spread=0.3, missing=0.0):
 
 
 def assert_same_search(X, codebook, metric="euclidean", errors=None, count=2):
-    cpu, card = (
+    cpu, gpu = (
         new_search(codebook, metric, 1, device).nearest(X, errors, count)
         for device in ("cpu", "cuda")
     )
-    np.testing.assert_array_equal(card.neurons, cpu.neurons, strict=True)
-    np.testing.assert_array_equal(card.distances, cpu.distances, strict=True)
+    np.testing.assert_array_equal(gpu.neurons, cpu.neurons, strict=True)
+    np.testing.assert_array_equal(gpu.distances, cpu.distances, strict=True)
 
 
 def fixed_for(rows):
@@ -113,7 +113,7 @@ def test_sums_of_batches(rng, n_features, missing):
 
 
 @pytest.mark.parametrize("fits", [True, False])
-def test_rows_stay_on_the_card_and_the_rest_stream(rng, monkeypatch, fits):
+def test_rows_stay_on_the_gpu_and_the_rest_stream(rng, monkeypatch, fits):
     from dnm_spark.som.cuda import search, source, sums
 
     codebook = sheet(rng, 3, 4, 3, 0.1)
@@ -122,18 +122,18 @@ def test_rows_stay_on_the_card_and_the_rest_stream(rng, monkeypatch, fits):
     monkeypatch.setattr(search, "_BATCH_BYTES", 14 * size)
     if not fits:
         monkeypatch.setattr(source, "free_bytes", lambda: 2 * 12 * size)
-    cpu, card = (new_source(rows, "euclidean", 1, device) for device in ("cpu", "cuda"))
+    cpu, gpu = (new_source(rows, "euclidean", 1, device) for device in ("cpu", "cuda"))
 
     def uploaded(few, metric, upload=sums.uploaded):
         sent.append(len(few.values))
         return upload(few, metric)
 
     monkeypatch.setattr(sums, "uploaded", uploaded)
-    np.testing.assert_array_equal(card.sums(codebook, fixed, 1, 0), cpu.sums(codebook, fixed, 1, 0))
+    np.testing.assert_array_equal(gpu.sums(codebook, fixed, 1, 0), cpu.sums(codebook, fixed, 1, 0))
     assert sum(sent) == (0 if fits else 8 * MANY)
     for seed in (0, 1):
         expected = cpu.sums(codebook, fixed, 0.4, seed)
-        np.testing.assert_array_equal(card.sums(codebook, fixed, 0.4, seed), expected)
+        np.testing.assert_array_equal(gpu.sums(codebook, fixed, 0.4, seed), expected)
 
 
 @pytest.mark.parametrize(
@@ -155,12 +155,12 @@ def test_the_same_map(rng, monkeypatch, options, extra):
         options = {"shape": (4, 5), "sigma": [2, 1], **options}
     cpu = SOM(**options, device="cpu").fit(X, **given)
     monkeypatch.delattr("dnm_spark.som.descent.search")  # no epoch may fall back on the CPU
-    card = SOM(**options, device="cuda").fit(X, **given)
-    np.testing.assert_array_equal(card.codebook_, cpu.codebook_, strict=True)
-    np.testing.assert_array_equal(card.labels_, cpu.labels_)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(card)).codebook_, cpu.codebook_)
+    gpu = SOM(**options, device="cuda").fit(X, **given)
+    np.testing.assert_array_equal(gpu.codebook_, cpu.codebook_, strict=True)
+    np.testing.assert_array_equal(gpu.labels_, cpu.labels_)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(gpu)).codebook_, cpu.codebook_)
 
 
-def test_a_card_that_is_not_there():
-    with pytest.raises(DnmError, match="no card 99"):
+def test_a_gpu_that_is_not_there():
+    with pytest.raises(DnmError, match="no GPU 99"):
         check_device("cuda", 99)

@@ -1,4 +1,4 @@
-"""Whether a card can be used, and how code is compiled for it and launched on it."""
+"""Whether a GPU can be used, and how code is compiled for it and launched on it."""
 
 import warnings
 from collections.abc import Callable
@@ -17,13 +17,13 @@ _SIMULATED = bool(numba.config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
 
 
 @cache
-def check_card(card: int) -> None:
-    """Raise unless `card` compiles and runs a kernel, which tries the driver and the compiler."""
+def check_gpu(gpu: int) -> None:
+    """Raise unless `gpu` compiles and runs a kernel, which tries the driver and the compiler."""
     if not _SIMULATED and getattr(cuda, "implementation", None) != "NVIDIA":
         raise DnmError("numba-cuda is not installed (pip install '.[cuda]' in a clone)")
-    if not 0 <= card < len(cuda.gpus):
-        raise DnmError(f"there is no card {card} (counting from 0) among {len(cuda.gpus)} visible")
-    select(card)
+    if not 0 <= gpu < len(cuda.gpus):
+        raise DnmError(f"there is no GPU {gpu} (counting from 0) among {len(cuda.gpus)} visible")
+    select(gpu)
     flag = cuda.device_array(1, np.int32)
     launch(_probe, 1, 1, flag)
     flag.copy_to_host()  # a launch reports its failure only when it is waited for
@@ -34,11 +34,11 @@ def _probe(flag: Any) -> None:
     flag[0] = 1
 
 
-def select(card: int) -> None:
-    """Make `card` this thread's. It stays so, because arrays are freed whenever Python likes."""
+def select(gpu: int) -> None:
+    """Make `gpu` this thread's. It stays so, because arrays are freed whenever Python likes."""
     current = cuda.gpus.current
-    if current is None or current.id != card:
-        cuda.select_device(card)
+    if current is None or current.id != gpu:
+        cuda.select_device(gpu)
 
 
 def free_bytes() -> float:

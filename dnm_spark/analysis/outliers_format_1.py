@@ -7,7 +7,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Misfit:
+class Format1OutlierModel:
     """Scores how many times worse a row fits than the rows round it on the map.
 
     The map and the autoencoder each count by the share of variance that they fail to explain.
@@ -22,9 +22,11 @@ class Misfit:
         return {name: np.asarray(part) for name, part in vars(self).items()}
 
     @staticmethod
-    def of_arrays(arrays: Mapping[str, np.ndarray]) -> "Misfit":
+    def of_arrays(arrays: Mapping[str, np.ndarray]) -> "Format1OutlierModel":
         """Read what `as_arrays` gave. Other arrays are ignored."""
-        return Misfit(arrays["typical"], float(arrays["map_share"]), float(arrays["network_share"]))
+        return Format1OutlierModel(
+            arrays["typical"], float(arrays["map_share"]), float(arrays["network_share"])
+        )
 
     def fits(self, n_neurons: int, _: int) -> bool:
         """Whether it suits a map of this size."""

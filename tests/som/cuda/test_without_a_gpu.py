@@ -1,4 +1,4 @@
-"""The kernels run in Numba's simulator and compile for a real card, each in its own process."""
+"""The kernels run in Numba's simulator and compile for a real GPU, each in its own process."""
 
 import json
 import os
