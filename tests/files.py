@@ -6,7 +6,8 @@ import pandas as pd
 import pyarrow as pa
 
 from dnm_spark.formats.files import Files, Piece
-from dnm_spark.formats.parts import common_schema, conformed, portable
+from dnm_spark.formats.merging import Member, merged
+from dnm_spark.formats.parts import conformed, portable
 from dnm_spark.formats.request import Request
 from dnm_spark.settings import ReadSettings
 from dnm_spark.tables.arrays import as_matrix
@@ -24,8 +25,12 @@ def read(path, pieces=3, table_bytes=200, **settings):
     tables = [
         portable(table) for part in parts for table in files.read(part, request) if len(table)
     ]
-    schema = common_schema([table.schema for table in tables], "")
+    schema = common_schema(tables)
     return pa.concat_tables(conformed(table, schema) for table in tables)
+
+
+def common_schema(tables):
+    return merged([Member(table.schema) for table in tables], "").checked()
 
 
 def features(table):

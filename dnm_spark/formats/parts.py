@@ -69,13 +69,8 @@ def portable(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema(fields, table.schema.metadata), safe=False)
 
 
-def common_schema(schemas: Sequence[pa.Schema], where: str) -> pa.Schema:
-    """Merge schemas, giving every column a type that holds its values from all of them."""
-    return merged(list(map(Member, schemas)), where).checked()
-
-
 def schema_of_parts(parts: Sequence[Part], folder: Path, where: str) -> pa.Schema:
-    """Like `common_schema`, but where types differ, the values in `folder` help to choose."""
+    """Merge the parts' schemas. Where types differ, the values in `folder` help to choose."""
     members = [Member(p.schema, p.file, partial(_column, folder / p.name)) for p in parts]
     return without_null_types(merged(members, where).checked())
 

@@ -118,6 +118,7 @@ def _batches_of(data: Any, model: Model) -> tuple[list[pa.RecordBatch], Extracto
         table = _named(np.asarray(data), model)
     layout = Layout(table.schema)
     choice = model.preparation.match(layout.numeric)
+    _check_unrepeated(table, choice)
     extractor = Extractor.of(choice, layout, lambda name: width_of(name, table[name].chunks))
     model.preparation.check_widths(extractor)
     return table.select(extractor.columns).to_batches(), extractor

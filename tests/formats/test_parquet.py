@@ -17,7 +17,6 @@ from dnm_spark.errors import DnmError
 from dnm_spark.formats.files import Files
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.formats.parts import (
-    common_schema,
     concatenated,
     conformed,
     from_file,
@@ -29,6 +28,7 @@ from dnm_spark.settings import ReadSettings
 from dnm_spark.tables.arrays import as_vectors
 from dnm_spark.tables.layout import Layout, notes_of, with_notes
 from tests.conftest import CASES
+from tests.files import common_schema
 
 LONG = 1237648720693755919
 
@@ -242,7 +242,7 @@ def test_numbers_of_any_types_are_kept_or_refused(cells):
 def test_without_values_to_look_at_no_id_is_rounded():
     tables = [pa.table({"id": [LONG]}), pa.table({"id": [0.5]})]
     with pytest.raises(DnmError, match=f"'id' .* would change its values.*{LONG}"):
-        conformed(tables[0], common_schema([table.schema for table in tables], ""))
+        conformed(tables[0], common_schema(tables))
 
 
 @pytest.mark.parametrize(
@@ -285,7 +285,5 @@ def test_an_ambiguous_spelling_is_refused(joined):
 def test_the_notes_of_a_later_file_are_kept(tmp_path):
     table = pa.table({"x": [1]})
     parts = write_parts([table, with_notes(table, warnings=["Cut short."])], tmp_path, "0")
-    assert notes_of(common_schema([part.schema for part in parts], ""))["warnings"] == [
-        "Cut short."
-    ]
+    assert notes_of(common_schema(parts))["warnings"] == ["Cut short."]
     assert len(write_parts([from_file(table, "a"), from_file(table, "b")], tmp_path, "1")) == 1
