@@ -9,6 +9,7 @@ from dnm_spark.autoencoder.grid import Grid
 from dnm_spark.autoencoder.losses import TrainingBatch
 from dnm_spark.autoencoder.network import Inlet
 from dnm_spark.autoencoder.ranks import Ranks
+from dnm_spark.autoencoder.rare import RareRows
 from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
@@ -20,6 +21,7 @@ ROWS_PER_EPOCH = 1 << 18
 #: decoder gets each code blurred by this share of the codes' spread, and detail has to stand out.
 JITTER = 0.15
 
+ROWS_PER_RARE_ROW = 32
 STEPS_PER_ROUND = 128
 VALUES_PER_ROUND = 8 << 20
 SAMPLE_ROWS, SAMPLE_VALUES = 16_384, 32 << 20
@@ -73,13 +75,27 @@ class Feed:
         self.validation_weight = float(held[:, -1].sum())
         self.validation = self._validation(held) if self.validation_weight else None
 
-    def next_round(self) -> TrainingBatch:
-        """Draw the batches of one round, with any noise and pairs of neighbours."""
+    def next_round(self, rare: RareRows | None = None) -> TrainingBatch:
+        """Draw the batches of one round, with any noise, pairs of neighbours and `rare` rows."""
         batches = self._batches(next(self._chunks))
         if self._neighbours and self._jitter:
             pairs = self._neighbours.pairs(self.steps, self._n_pairs)
             batches = batches._replace(pairs=pairs, jitter=next(self._jitter))
+        if rare and len(rare.values):
+            self._mix_in(rare, batches)
         return batches._replace(noise=next(self._noise)) if self._noise else batches
+
+    def _mix_in(self, rare: RareRows, batches: TrainingBatch) -> None:
+        """Put rare rows in the place of the first few rows and pairs of every batch."""
+        count = math.ceil(self._size / ROWS_PER_RARE_ROW)
+        drawn = rare.pairs(self.steps * count, self._random).reshape(2 * self.steps * count, -1)
+        rows, companions = self.inlet.placed(drawn).reshape(2, self.steps, count, -1)
+        batches.values[:, :count], batches.weights[:, :count] = rows, 1
+        if self._neighbours:
+            batches.pairs[:, :count], batches.pairs[:, self._n_pairs :][:, :count] = (
+                rows,
+                companions,
+            )
 
     def _normal(self, shape: tuple[int, ...], spread: float) -> Iterator[np.ndarray]:
         """Yield arrays of Gaussian noise.

@@ -17,6 +17,7 @@ from dnm_spark.autoencoder.feed import Feed
 from dnm_spark.autoencoder.losses import Objective
 from dnm_spark.autoencoder.network import Network, Trained
 from dnm_spark.autoencoder.ranks import EpochReport, Ranks
+from dnm_spark.autoencoder.rare import RareRows, overlooked_groups
 from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.autoencoder.steps import Steps
 from dnm_spark.autoencoder.stopping import SLOWDOWN, Stopping
@@ -24,6 +25,11 @@ from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
 
 FINE_TUNING_MAPS, STEPS_PER_MAP = 8, 128
+
+#: In fewer rows than the first, no group is rare. A rank looks for groups in up to the second.
+RARE_GROUP_ROWS = 10_000, 1 << 20
+RARE_GROUP_STEPS = 4096  # at most
+TOLERATED_LOSS = 1.02  # of the validation loss before those steps
 
 
 class Training:
@@ -72,6 +78,7 @@ class Training:
                     on_epoch(EpochReport(number, stopping.limit, loss, stopping.finished, gathered))
         if self._settings.early_stopping:
             self.steps.assign(best)
+            self._learn_rare_groups(len(stopping.losses) * feed.rounds // 8)
         if self._settings.cluster_weight:
             self._fine_tune()
         unexplained, network = self._validate()[1], self.without_constants(self.network())
@@ -82,11 +89,11 @@ class Training:
     def _new_steps(self) -> Steps:
         return Steps(self._objective, self._ranks, share=self._shard.n_rows / self.feed.n_rows)
 
-    def take(self, rounds: int, rate_factor: float) -> None:
+    def take(self, rounds: int, rate_factor: float, rare: RareRows | None = None) -> None:
         """Train for some rounds, at this multiple of the first learning rate."""
         self.steps.optimizer.learning_rate = self._settings.learning_rate * rate_factor
         for _ in range(rounds):
-            self.steps.round(self.feed.next_round())
+            self.steps.round(self.feed.next_round(rare))
 
     def _validate(self) -> tuple[float, float]:
         batches, weight = self.feed.validation, self.feed.validation_weight
@@ -98,6 +105,22 @@ class Training:
                 f"try a --learning-rate below {self._settings.learning_rate}."
             )
         return float(loss / total), float(unexplained / total)
+
+    def _learn_rare_groups(self, most_rounds: int) -> None:
+        """Train on, with the rows of any groups that the code has overlooked in every batch."""
+        feed, network, (fewest, most) = self.feed, self.network(), RARE_GROUP_ROWS
+        if feed.n_rows < fewest or most_rounds < 4 or network.n_latent >= len(feed.inlet.mean):
+            return
+        most = min(most, self._shard.n_rows + len(self._shard.validation))
+        rare = overlooked_groups(network, self._shard.blocks(), most) if most else None
+        if not self._ranks.sum(np.array([len(rare.values) if rare else 0]))[0]:
+            return
+        rounds = min(most_rounds, RARE_GROUP_STEPS // feed.steps)
+        weights, (loss, _) = self.steps.weights(), self._validate()
+        for slowdowns, share in enumerate((2, 4, 4)):
+            self.take(rounds // share, SLOWDOWN**slowdowns, rare)
+        if self._validate()[0] > TOLERATED_LOSS * loss:
+            self.steps.assign(weights)
 
     def _fine_tune(self) -> None:
         """Train a map, draw rows towards their clusters on it, and repeat."""

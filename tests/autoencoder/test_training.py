@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial import KDTree
 
 from dnm_spark.autoencoder.network import Layer
 from dnm_spark.autoencoder.ranks import Ranks
@@ -36,6 +37,18 @@ def test_the_clustering_term_draws_clusters_together(rng):
         for weight in (0, 1)
     )
     assert after < before / 2
+
+
+def test_a_short_code_keeps_a_rare_group_apart(rng):
+    X = rng.normal(size=(100_000, 20)) * np.repeat([1, 0.4], [12, 8])  # 12 fill the code
+    X[:15] = rng.normal(0, 0.4, (15, 20)) + 5 * np.eye(20)[-1]
+
+    def companions(**options):
+        codes = trained(X, max_epochs=12, **options).network.encode(X.astype("f4"))
+        return (KDTree(codes).query(codes[:15], 6)[1][:, 1:] < 15).mean()
+
+    assert companions(early_stopping=False) < 0.3  # without the step
+    assert companions() > 0.8
 
 
 def test_denoising_takes_noise_away(rng):
