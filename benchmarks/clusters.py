@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import inputs
 from benchmarks.measure import table
-from dnm_spark import SOM, Run, pipeline
+from dnm_spark import Run, pipeline
 
 MARKERS = ["CD8", "TCRyd", "TCRb", "NK1/1", "CD4", "CD19", "CD3"]
 CELLS = {"label": "cell_type", "most_variable": 2000}
@@ -38,6 +38,7 @@ RARE = 30, 100, 300, 1000, 3000
 
 
 def run() -> None:
+    pipeline.session()
     row = table(
         "Adjusted Rand index (mean F1 per class)",
         *("Table", "Default", "No autoencoder", "FlowSOM", "PARC", "Leiden", "Scanpy's markers"),
@@ -46,11 +47,45 @@ def run() -> None:
         with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
             row(Path(name).stem, *_compare(inputs.TABLES / name, settings, Path(folder)))
 
-    row = table("Planted groups in a million rows: F1", "Large groups", "Clusters", *map(str, RARE))
+    planted()
+    marrow()
+
+
+def planted() -> None:
+    title = "Planted groups in a million rows: F1"
+    row = table(title, "Large groups", "Autoencoder", "Clusters", "Lowest large", *map(str, RARE))
     for name, (X, truth) in _planted().items():
-        som = SOM().fit(X)
-        found = som.clusters(X).ravel()[som.labels_]
-        row(name, f"{found.max() + 1} of {truth.max() + 1}", *_f1(truth, found)[-len(RARE) :])
+        for kind in "basic", "none":
+            found = _clusters(X, autoencoder=kind)
+            large, rare = np.split(_f1(truth, found), [-len(RARE)])
+            row(name, kind, f"{found.max() + 1} of {truth.max() + 1}", large.min(), *rare)
+
+
+def marrow() -> None:
+    """Bendall's cells grown to a million, and with one population at a time thinned to 100."""
+    cells, labels = _for_peers(inputs.TABLES / "bendall_marrow.parquet", {"asinh": 5})
+    random, (truth, names) = np.random.default_rng(0), pd.factorize(labels)
+    drawn = random.integers(len(truth), size=1_000_000)
+    X = cells.X[drawn] + 0.2 * random.standard_normal((len(drawn), cells.n_vars), np.float32)
+    row = table("Marrow, no autoencoder", "", "Ours", "FlowSOM")
+    found = _clusters(X, autoencoder="none"), _flowsom(X, len(names))
+    row("A million cells", *(_scores(truth[drawn], clusters) for clusters in found))
+    for name in "Plasmacytoid DC", "Plasma cell", "NK", "Pre-B II", "CD11bhi Monocyte":
+        own = labels == name
+        chosen = ~own | (own.cumsum() <= 100)
+        X, number = cells.X[chosen], names.tolist().index(name)
+        found = _clusters(X, autoencoder="none"), _flowsom(X, len(names))
+        row(f"F1 of 100 {name}", *(_f1(truth[chosen], clusters)[number] for clusters in found))
+
+
+def _clusters(X: np.ndarray, **settings: Any) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        pipeline.fit(pd.DataFrame(X).add_prefix("x"), out := Path(folder, "run"), settings)
+        return pd.read_parquet(out / "assignments").cluster.to_numpy()
+
+
+def _scores(truth: np.ndarray, found: np.ndarray) -> str:
+    return f"{adjusted_rand_score(truth, found):.2f} ({_f1(truth, found).mean():.2f})"
 
 
 def _compare(path: Path, settings: dict[str, Any], folder: Path) -> list[str]:
@@ -65,10 +100,7 @@ def _compare(path: Path, settings: dict[str, Any], folder: Path) -> list[str]:
 
     found = [ours("deep"), ours("plain", autoencoder="none")]
     found += [peer(X, truth.max() + 1) for peer in (_flowsom, _parc, _leiden)]
-    scores = [
-        f"{adjusted_rand_score(truth, c[known]):.2f} ({_f1(truth, c[known]).mean():.2f})"
-        for c in found
-    ]
+    scores = [_scores(truth, clusters[known]) for clusters in found]
     return [*scores, _shared_markers(Run(folder / "deep"), cells, found[0]) if cells.raw else ""]
 
 
