@@ -7,10 +7,8 @@ from dnm_spark.progress.display import Reporter
 from dnm_spark.settings import Settings
 from dnm_spark.som.devices import Device
 from dnm_spark.spark.io.frames import FrameTable
-from dnm_spark.spark.runtime.cleanup import persisted
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.encode import CachedLatent
-from dnm_spark.spark.stages.results import Assignments
 
 
 class CachedStages(Stages):
@@ -27,7 +25,3 @@ class CachedStages(Stages):
 
     def _store_latent(self, vectors: Scan) -> None:
         self._latent = CachedLatent(vectors, (self.model.preparation.rows, self.model.n_latent))
-
-    def _store_assignments(self, placed: Scan) -> Assignments:
-        frame = persisted(placed.as_frame().drop("map_row", "map_col", "unplaced_reason"))
-        return Assignments(frame.columns, frame.select, frame.where("flagged").count())

@@ -86,8 +86,9 @@ def _is_unplaced(_: Model, __: Encoded, found: Matches) -> list[np.ndarray]:
     return [found.neurons[:, 0] == NO_NEURON]
 
 
-def _is_topographic_error(model: Model, _: Encoded, found: Matches) -> list[np.ndarray]:
-    return [found.apart(model.lattice)]
+def _matches(model: Model, _: Encoded, found: Matches) -> list[np.ndarray]:
+    distances = found.distances[:, 0].astype(np.float32)
+    return [found.neurons[:, 0], distances, found.apart(model.lattice)]
 
 
 #: The columns of `assignments/`. They are null for a row that has an `unplaced_reason` instead.
@@ -97,7 +98,12 @@ PLACEMENT = OutputColumns(
 #: The latent vector alone, null for a row with no values.
 LATENT_VECTOR = OutputColumns({"latent": VECTOR}, _latent_or_null, n_nearest=0)
 UNPLACED = OutputColumns({"flagged": pa.bool_()}, _is_unplaced)
-TOPOGRAPHIC_ERROR = OutputColumns({"flagged": pa.bool_()}, _is_topographic_error, n_nearest=2)
+#: What one search finds. Rows that have these columns are not searched again.
+MATCHES = OutputColumns(
+    {"bmu": pa.int32(), "bmu_distance": pa.float32(), "topographic_error": pa.bool_()},
+    _matches,
+    n_nearest=2,
+)
 
 
 def extra_values(codes: list[list[float]]) -> OutputColumns:
@@ -150,3 +156,10 @@ def stored_encoding(batch: pa.RecordBatch, n_latent: int) -> Encoded:
     worst = None if feature is None or residual is None else WorstMiss(feature, residual)
     extras = np.empty((len(batch), 0))
     return Encoded(stored_rows(batch, n_latent), unexplained, extras, known, worst)
+
+
+def stored_matches(batch: pa.RecordBatch) -> Matches | None:
+    """Read each row's nearest neuron, if the batch has the columns of `MATCHES`."""
+    if "bmu" not in batch.schema.names:
+        return None
+    return Matches(*(batch[name].to_numpy()[:, None] for name in ("bmu", "bmu_distance")))

@@ -9,7 +9,14 @@ import pandas as pd
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
-from dnm_spark.model.columns import LATENT_VECTOR, PLACE, PLACEMENT, OutputColumns, stored_encoding
+from dnm_spark.model.columns import (
+    LATENT_VECTOR,
+    PLACE,
+    PLACEMENT,
+    OutputColumns,
+    stored_encoding,
+    stored_matches,
+)
 from dnm_spark.model.trained import Model
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import Matches, Search
@@ -42,9 +49,12 @@ class Placer:
         self._computers = [
             partial(x.compute, x.begin(model, threads) if x.begin else model) for x in outputs
         ]
-        if self._n_nearest:
-            assert model.codebook is not None
-            self._search = Search(model.codebook, model.settings.metric, threads)
+        self._threads = threads
+
+    @cached_property
+    def _search(self) -> Search:
+        assert self._model.codebook is not None
+        return Search(self._model.codebook, self._model.settings.metric, self._threads)
 
     def __call__(
         self,
@@ -62,7 +72,8 @@ class Placer:
             encoded = model.encode(batch, extractor) if extractor else stored_encoding(batch, width)
             (values, _, errors), found = encoded.rows, _NOT_SEARCHED
             if self._n_nearest:
-                found = self._search.nearest(values, errors, count=self._n_nearest)
+                stored = stored_matches(batch)
+                found = stored or self._search.nearest(values, errors, count=self._n_nearest)
             added = [x for compute in self._computers for x in compute(encoded, found)]
             yield pa.record_batch(batch.select(carried).columns + added, names=names)
 

@@ -14,10 +14,9 @@ from dnm_spark.pipeline.job import Job, Options, Reading, started
 from dnm_spark.spark.io.inputs import Input
 from dnm_spark.spark.io.table import ParquetTable, select_like
 from dnm_spark.spark.io.writing import write
-from dnm_spark.spark.stages import aggregates
 from dnm_spark.spark.stages.assign import ModelInput
 from dnm_spark.spark.stages.encode import StoredLatent
-from dnm_spark.spark.stages.lookup import for_reference, predict, selected_reference
+from dnm_spark.spark.stages.lookup import covered_hits, for_reference, predict, selected_reference
 from dnm_spark.spark.stages.reference import AnswerKind, read_reference
 from dnm_spark.spark.stages.selecting import with_selected
 from dnm_spark.storage.outputs import LOOKUP, UNORDERED
@@ -90,11 +89,8 @@ def lookup(
         note_order(new / "rows", survey.ordered, survey.choice, model)
 
         written = ParquetTable.written(job.spark, new / "rows")
-        placed = written.frame(
-            ["neuron", "covered", "selected"] if where else ["neuron", "covered"]
-        )
-        placed = placed.where("selected") if where else placed
-        hits, near = aggregates.covered_hits(placed, len(neurons))
+        columns = ["neuron", "covered", "selected"] if where else ["neuron", "covered"]
+        hits, near = covered_hits(written.scan({name: name for name in columns}), len(neurons))
         chosen = selected_reference(job.spark, known, cut, job.scratch())
         if condition:
             coverage = Coverage(known.bmus[chosen[known.usable]], near, heights, model.lattice)

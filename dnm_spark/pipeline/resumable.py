@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from pyspark.sql import DataFrame
-
 from dnm_spark.analysis.profiles import GroupMoments
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.parts import write_file
@@ -17,12 +15,11 @@ from dnm_spark.pipeline.job import Job
 from dnm_spark.pipeline.training import Record, Stages
 from dnm_spark.settings import Settings
 from dnm_spark.spark.io.sources import InputSource
-from dnm_spark.spark.io.table import ParquetTable, SparkTable
+from dnm_spark.spark.io.table import SparkTable, with_columns
 from dnm_spark.spark.io.writing import write
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.encode import Latent, StoredLatent
 from dnm_spark.spark.stages.profiles import profile
-from dnm_spark.spark.stages.results import Assignments
 from dnm_spark.storage import paths
 from dnm_spark.tables.names import carried_names
 
@@ -43,6 +40,7 @@ class RunFolderStages(Stages):
     ) -> None:
         super().__init__(settings, job.options.device, job.reporter, earlier)
         self._job, self._source, self._folder, self._new = job, source, folder, job.work.new
+        self._has_encoded = False
 
     def run(self, names: Sequence[str]) -> Model:
         """Run those of the stages that an interrupted job with the same inputs did not finish."""
@@ -77,7 +75,11 @@ class RunFolderStages(Stages):
     def _profile(self) -> GroupMoments | None:
         """Also write `planes/`. Without the table, keep what was measured on this same tree."""
         if self._source:
-            return profile(self._selection, self.model, self._new / PLANES)
+            rows, extractor = self._selection.values, self._selection.extractor
+            if self._has_encoded and isinstance(self._latent, StoredLatent):  # so in the same order
+                assert self._latent.matches
+                rows = with_columns(rows, self._latent.matches)
+            return profile(rows, extractor, self.model, self._new / PLANES)
         if moments := load_moments(self._folder, self.model):
             for name in paths.files_in(self._folder / PLANES):
                 paths.write(self._new / PLANES / name, (self._folder / PLANES / name).read_bytes())
@@ -93,27 +95,23 @@ class RunFolderStages(Stages):
     @cached_property
     def _latent(self) -> Latent:  # type: ignore[override]
         top = self._new if (self._new / "latent" / "_SUCCESS").exists() else self._folder
-        return StoredLatent(self._job.spark, top / "latent", self.model.n_latent)
+        return StoredLatent(
+            self._job.spark, top / "latent", self.model.n_latent, self._job.scratch()
+        )
 
     def _store_latent(self, vectors: Scan) -> None:
         assert self._source
         choice, expected = self._selection.choice, self.model.preparation.rows
         count = write(vectors.renamed(carried_names(choice)), self._new / "latent").rows
         note_order(self._new / "latent", self._source.ordered, choice)
+        self._has_encoded = True
         if count != expected:
             raise DnmError(
                 f"The table changed: it has {count:,} rows, and {expected:,} were prepared."
             )
 
-    def _store_assignments(self, placed: Scan) -> Assignments:
-        names, folder = carried_names(self.model.preparation.choice), self._new / "assignments"
-        n_flagged = write(placed.renamed(names), folder, "flagged").counted
-        table = ParquetTable.written(self._job.spark, folder)
-
-        def select(columns: list[str]) -> DataFrame:
-            return table.frame({name: names.get(name, name) for name in columns})
-
-        return Assignments(placed.schema.names, select, n_flagged)
+    def _assignments_folder(self) -> Path:
+        return self._new / "assignments"
 
     def _checkpoint(self, stage: str) -> EpochCheckpoint:
         return self._checkpoints.epoch(stage)

@@ -34,7 +34,7 @@ from dnm_spark.spark.stages.autoencoder import train_autoencoder
 from dnm_spark.spark.stages.encode import Latent, encode
 from dnm_spark.spark.stages.map import SparkSource
 from dnm_spark.spark.stages.profiles import profile
-from dnm_spark.spark.stages.results import Assignments, find_results
+from dnm_spark.spark.stages.results import find_results
 from dnm_spark.storage.relay import watching
 from dnm_spark.tables.learning import chosen, learn_preparation
 from dnm_spark.tables.passes import tally
@@ -153,14 +153,15 @@ class Stages(ABC):
     def results(self) -> Record:
         """Find the clusters, place every row, and measure the map and the features."""
         with self._reporter.stage("results"):
-            found = find_results(self.model, self._latent, self._store_assignments)
+            self._latent = self._latent.searched(self.model)
+            found = find_results(self.model, self._latent, self._assignments_folder())
             self.model, self.neurons, measures = found
             self.moments = self._profile()
         return measures
 
     def _profile(self) -> GroupMoments | None:
         """Measure the features in each fine group of the cluster tree."""
-        return profile(self._selection, self.model, None)
+        return profile(self._selection.values, self._selection.extractor, self.model, None)
 
     @cached_property
     def _selection(self) -> Selection:
@@ -170,9 +171,9 @@ class Stages(ABC):
     def _store_latent(self, vectors: Scan) -> None:
         """Hold the encoded rows, so that `_latent` reads them."""
 
-    @abstractmethod
-    def _store_assignments(self, placed: Scan) -> Assignments:
-        """Hold the placed rows, for Spark to aggregate."""
+    def _assignments_folder(self) -> Path | None:
+        """Where the placed rows are written; by default nowhere."""
+        return None
 
     def _checkpoint(self, stage: str) -> EpochCheckpoint:
         """Where a stage saves its epochs; by default nowhere."""

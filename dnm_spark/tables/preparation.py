@@ -169,10 +169,11 @@ class Preparation:
             errors = None if rows.errors is None else (rows.errors[:, used] / spread).astype("f4")
         return checked_rows(values, rows.weights, errors, "euclidean", self.used_features)
 
-    def measured(self, matrix: np.ndarray, weight: str | None) -> np.ndarray:
+    def measured(self, matrix: np.ndarray, weight: str | None) -> Rows:
         """The features in the table's units, with NaN for missing codes. Overwrites the matrix."""
         plain = replace(self.cleaning, derivation=replace(self.derivation, cofactor=None))
-        return plain.derived(matrix, weight).values[:, self._arrays[0]]
+        rows = plain.derived(matrix, weight)
+        return Rows(rows.values[:, self._arrays[0]], rows.weights)
 
     def known_share(self, values: np.ndarray) -> np.ndarray:
         """The share of its features that each prepared row has; 0 if it has none of the colours."""

@@ -1,17 +1,18 @@
 """The tables that jobs read, and the columns selected from them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from dnm_spark.formats.parquet import ParquetFiles
+from dnm_spark.spark.runtime.arrow import Batches
 from dnm_spark.spark.runtime.scan import PASSED, Scan, T, reduced
-from dnm_spark.spark.runtime.tasks import tasks_for
+from dnm_spark.spark.runtime.tasks import task_number, tasks_for
 from dnm_spark.tables.arrays import as_sparse
 from dnm_spark.tables.categories import without_missing_marks
 from dnm_spark.tables.columns import ColumnChoice
@@ -108,13 +109,30 @@ class ParquetTable:
             self._spark,
             count,
             pa.schema(zip(columns, types, strict=True)),
-            lambda task: read(n_rows * task // count, n_rows * (task + 1) // count),
+            lambda task: read(*_stretch(n_rows, task, count)),
         )
 
-    def frame(self, columns: Sequence[str] | Mapping[str, str]) -> DataFrame:
-        """These columns, for Spark to aggregate; a mapping gives them new names."""
-        named = columns if isinstance(columns, Mapping) else {name: name for name in columns}
-        return self.scan(named).as_frame()
+
+def with_columns(scan: Scan, files: ParquetFiles) -> Scan:
+    """A `ParquetTable`'s scan with the columns of `files`, which have a row for each of its own."""
+    columns, count = {name: name for name in files.schema.names}, scan.n_tasks
+    assert count
+
+    def task(batches: Batches) -> Batches:
+        others = files.batches(columns, 2**16, *_stretch(files.n_rows, task_number(), count))
+        held = files.schema.empty_table()
+        for batch in filter(len, batches):
+            while len(held) < len(batch):
+                held = pa.concat_tables([held, pa.table(next(others))])
+            more, held = held[: len(batch)], held[len(batch) :]
+            added = [column.combine_chunks() for column in more.columns]
+            yield pa.record_batch(batch.columns + added, [*batch.schema.names, *columns])
+
+    return scan.then(task, pa.schema([*scan.schema, *files.schema]))
+
+
+def _stretch(n_rows: int, task: int, n_tasks: int) -> tuple[int, int]:
+    return n_rows * task // n_tasks, n_rows * (task + 1) // n_tasks
 
 
 def _element(place: int, width: int, matrix: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any, cast
 
 import numpy as np
@@ -39,6 +40,12 @@ def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
     for batch in batches:
         for cell in batch["packed"]:
             yield pickle.loads(cell.as_buffer())
+
+
+def by_key(batches: Batches) -> Iterator[tuple[int, Iterator[Any]]]:
+    """Yield each key of `PACKED` batches that are sorted by it, with its objects."""
+    rows = (batch[at : at + 1] for batch in batches for at in range(len(batch)))
+    return ((key, unpack(run)) for key, run in groupby(rows, lambda row: row["key"][0].as_py()))
 
 
 def collected(frame: DataFrame) -> pa.Table:

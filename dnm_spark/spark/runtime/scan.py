@@ -39,6 +39,7 @@ class Scan:
     frame: DataFrame
     schema: pa.Schema  # of the rows
     expand: Task = iter  # from a partition of `frame` to the rows that it stands for
+    n_tasks: int | None = None  # where that is known
 
     @staticmethod
     def of(frame: DataFrame) -> "Scan":
@@ -55,7 +56,7 @@ class Scan:
             for number in (number for batch in batches for number in batch["id"].to_pylist()):
                 yield from task(number)
 
-        return Scan(spark.range(count, numPartitions=count), schema, expand)
+        return Scan(spark.range(count, numPartitions=count), schema, expand, count)
 
     @property
     def carried(self) -> list[pa.Field]:
@@ -65,7 +66,7 @@ class Scan:
     def then(self, task: Task, schema: pa.Schema) -> "Scan":
         """The rows that `task` makes of these, within the same Python process."""
         expand = self.expand
-        return Scan(self.frame, schema, lambda batches: task(expand(batches)))
+        return Scan(self.frame, schema, lambda batches: task(expand(batches)), self.n_tasks)
 
     def renamed(self, names: dict[str, str]) -> "Scan":
         """The rows with new names for some columns."""

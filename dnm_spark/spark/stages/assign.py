@@ -1,5 +1,6 @@
 """Applying a model to a table's rows on the executors."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import pyarrow as pa
@@ -26,15 +27,18 @@ class ModelInput(Protocol):
     def extractor(self) -> Extractor | None: ...
 
 
-def apply_model(source: ModelInput, model: Model, *outputs: OutputColumns) -> Scan:
-    """The rows' carried columns, such as `id` and `label`, followed by the `outputs`."""
+def apply_model(
+    source: ModelInput, model: Model, *outputs: OutputColumns, carried: Sequence[str] | None = None
+) -> Scan:
+    """The rows' `carried` columns, by default such as `id` and `label`, and then the `outputs`."""
     scan, extractor = source.rows, source.extractor
-    carried = [field.name for field in scan.carried]
+    fields = scan.carried if carried is None else list(map(scan.schema.field, carried))
+    names = [field.name for field in fields]
     fetch = broadcast(scan.frame.sparkSession, model, model.nbytes)
     searches = any(output.n_nearest for output in outputs)
 
     def task(batches: Batches) -> Batches:
         joined = in_batches_of(batches, SEARCH_BYTES) if searches else batches
-        return Placer(fetch(), outputs, task_threads())(joined, extractor, carried)
+        return Placer(fetch(), outputs, task_threads())(joined, extractor, names)
 
-    return scan.then(task, pa.schema([*scan.carried, *schema_of(outputs)]))
+    return scan.then(task, pa.schema([*fields, *schema_of(outputs)]))

@@ -15,8 +15,9 @@ from dnm_spark.som.checks import for_training
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import NO_NEURON, Matches
 from dnm_spark.spark.io.table import ParquetTable
+from dnm_spark.spark.runtime.arrow import Batches
 from dnm_spark.spark.runtime.broadcast import broadcast
-from dnm_spark.spark.runtime.scan import Scan
+from dnm_spark.spark.runtime.scan import Scan, reduced
 from dnm_spark.spark.runtime.tasks import task_threads
 from dnm_spark.spark.stages.assign import ModelInput, apply_model
 from dnm_spark.spark.stages.reference import Reference, known_share
@@ -104,3 +105,19 @@ def _out_of_fold(reference: Reference) -> list[pa.Array]:
     places = pa.array(usable.cumsum() - 1, mask=~usable)
     predictions = pa.array(best) if classes is None else classes.take(best)
     return [predictions.take(places), pa.array(doubt).take(places), pa.array(usable)]
+
+
+def covered_hits(rows: Scan, n_neurons: int) -> np.ndarray:
+    """Count each neuron's rows, and those that are `covered`; only the `selected`, if any are."""
+
+    def pieces(batches: Batches) -> list[np.ndarray]:
+        counts = np.zeros((2, n_neurons), np.int64)
+        for batch in batches:
+            batch = batch.filter(batch["selected"]) if "selected" in batch.schema.names else batch
+            for count, some in zip(counts, (batch, batch.filter(batch["covered"])), strict=True):
+                np.add.at(count, some["neuron"].drop_null().to_numpy(), 1)
+        return [counts]
+
+    counts = reduced(rows, pieces, np.add.reduce)
+    assert counts is not None
+    return counts

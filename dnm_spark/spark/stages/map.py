@@ -14,7 +14,7 @@ from dnm_spark.model.columns import stored_encoding, stored_rows
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.devices import Device, new_adder
 from dnm_spark.som.rows import Rows
-from dnm_spark.som.search import Metric, Search
+from dnm_spark.som.search import Metric
 from dnm_spark.som.summary import Sampling, Summary, merge, summarise
 from dnm_spark.som.sums import FixedPoint
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, in_batches_of, pack, unpack
@@ -106,18 +106,16 @@ class SparkSource:
         return self._added(partition_sums, codebook[..., 0].size, fixed.columns)
 
     def contents(self, codebook: np.ndarray, summary: Summary) -> Contents:
-        """Find what each neuron holds, in one pass over the rows, which have this `summary`."""
+        """Find what each neuron holds, from rows that have this `summary` and were `searched`."""
         n_latent, metric = self.shape[1], self._metric
         adder = ContentSums.fitting(summary, codebook, metric)
         shape = codebook[..., 0].size, adder.columns
 
         def partition_sums(batches: Batches) -> np.ndarray:
             own, sums = fetch(), np.zeros(shape, np.int64)
-            search = Search(own, metric, task_threads())
             for batch in in_batches_of(batches, SEARCH_BYTES):
                 rows, unexplained, *_ = stored_encoding(batch, n_latent)
-                bmus = search.nearest(rows.values, rows.errors).neurons[:, 0]
-                adder.add(sums, own, rows, bmus, unexplained)
+                adder.add(sums, own, rows, batch["bmu"].to_numpy(), unexplained)
             return sums
 
         total = np.zeros(shape, np.int64)

@@ -1,66 +1,44 @@
 """The last stage of training: find the clusters, place every row, and measure the map."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
 from dnm_spark.analysis.clusters import cluster_tree
 from dnm_spark.analysis.convergence import convergence_measures
 from dnm_spark.analysis.outliers import OutlierModel
 from dnm_spark.analysis.umatrix import umatrix
-from dnm_spark.model.columns import PLACEMENT, TOPOGRAPHIC_ERROR
 from dnm_spark.model.trained import Model
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.summary import Sampling
-from dnm_spark.spark.runtime.scan import Scan
-from dnm_spark.spark.stages import aggregates
-from dnm_spark.spark.stages.assign import apply_model
+from dnm_spark.spark.stages.assignments import assign_and_tally
 from dnm_spark.spark.stages.encode import Latent
 from dnm_spark.spark.stages.map import SparkSource
-from dnm_spark.spark.stages.outliers import top_outliers
 
 _MEASURED_ROWS = 1024  # for the mean length
 
 
-class Assignments(NamedTuple):
-    """The placed rows, wherever they are held."""
-
-    names: list[str]  # of their columns
-    select: Callable[[list[str]], DataFrame]  # reads only the columns asked for
-    n_topographic_errors: int
-
-    def frame(self, *columns: str) -> DataFrame:
-        """Those of the `columns` that the rows have; `id` and `label` may be lacking."""
-        return self.select([name for name in columns if name in self.names])
-
-
 def find_results(
-    model: Model, latent: Latent, store: Callable[[Scan], Assignments]
+    model: Model, latent: Latent, folder: Path | None
 ) -> tuple[Model, pa.Table, dict[str, Any]]:
     """Return the finished model, a table of its neurons, and its measures.
 
-    `store` gets the placed rows, with each topographic error `flagged`.
+    The `latent` rows have been `searched`. Their assignments are written into any `folder`.
     """
     assert model.codebook is not None
     codebook, lattice = model.codebook, model.lattice
-    heights = umatrix(codebook, lattice)
     model, mean_length = _with_clusters(model, latent)
     assert model.clusters is not None
-    placed = store(apply_model(latent, model, PLACEMENT, TOPOGRAPHIC_ERROR))
+    placed = assign_and_tally(latent, model, folder)
 
     neuron = np.arange(lattice.size, dtype=np.int32)
     map_row, map_col = np.divmod(neuron, lattice.cols)
     columns = {"neuron": neuron, "map_row": map_row, "map_col": map_col}
-    columns |= {"umatrix": heights.ravel(), "cluster": model.clusters}
-    distances = placed.frame("id", "neuron", "distance", "outlier_score")
-    columns |= aggregates.per_neuron(distances, lattice.size)
-    if has_labels := "label" in placed.names:
-        columns |= aggregates.labels_per_neuron(placed.frame("neuron", "label"), len(neuron))
-    neurons = pa.table(columns)
+    columns |= {"umatrix": umatrix(codebook, lattice).ravel(), "cluster": model.clusters}
+    neurons = pa.table(columns | placed.neurons)
 
     hits, distance = neurons["hits"].to_numpy(), neurons["mean_distance"].to_numpy()
     n_placed = int(hits.sum())
@@ -74,10 +52,9 @@ def find_results(
         "n_clusters": len(np.unique(model.clusters[hits > 0])),
         **convergence_measures(embedding, 1 - disorder),
     }
-    if "id" in placed.names:
-        scores = placed.frame("id", "label", "neuron", "distance", "cluster", "outlier_score")
-        measures["top_outliers"] = top_outliers(scores, latent.scan("id"), model)
-    if has_labels and (labels := aggregates.majority_labels(placed.frame("cluster", "label"))):
+    if placed.top_outliers is not None:
+        measures["top_outliers"] = placed.top_outliers
+    if labels := placed.cluster_labels:
         right, labelled = (sum(row[key] for row in labels) for key in ("with_label", "labelled"))
         measures |= {"homogeneity": right / labelled, "cluster_labels": labels}
     return model, neurons, measures
