@@ -5,6 +5,7 @@ import gc
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,13 @@ from dnm_spark.autoencoder.network import Trained
 from dnm_spark.autoencoder.ranks import EpochReport, joined
 from dnm_spark.autoencoder.shard import Shard
 from dnm_spark.settings import Settings
+
+
+def load_libraries() -> None:
+    """Import what `train_rank` will need on one thread, which takes some seconds."""
+    with joined(threads=1):
+        for name in "training", "neighbours":
+            import_module(f"dnm_spark.autoencoder.{name}")
 
 
 def train_rank(

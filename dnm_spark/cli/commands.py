@@ -1,5 +1,7 @@
 """The `dnm` command. Each subcommand imports what it needs, so that --help is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -7,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,9 +47,10 @@ def dnm() -> None:
 @click.option("--out", metavar="RUN", help="Default: a new folder, dnm-demo.")
 @job_options
 def demo(out: str | Path | None, **given: Any) -> None:
-    """Map 1,797 handwritten digits."""
+    """Map 1,797 handwritten digits, on Spark and two Horovod ranks."""
     from dnm_spark import pipeline
     from dnm_spark.demo import SETTINGS, digits
+    from dnm_spark.spark.runtime.session import is_embedded
 
     # On a job this short, the JVM's optimising compiler costs more than it saves.
     os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
@@ -54,7 +58,11 @@ def demo(out: str | Path | None, **given: Any) -> None:
     while out is None:
         free = Path("dnm-demo" if number == 1 else f"dnm-demo-{number}")
         out, number = free if options.overwrite or not free.exists() else None, number + 1
-    _show(pipeline.fit(digits(), out, SETTINGS, options), out)
+    settings = dict(SETTINGS)
+    if is_embedded(options.master, options.remote):  # so small a table would do without Spark
+        options = replace(options, master="local[2]")
+        settings["workers"] = 2 if horovod_build.horovod_installed() else 1
+    _show(pipeline.fit(digits(), out, settings, options), out)
 
 
 @dnm.command()
@@ -279,6 +287,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. A user's mistake ends it with one line and exit status 1."""
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs a trace before it raises
     warnings.showwarning = partial(_show_warning, warnings.showwarning)
+    # Loading the libraries makes a million objects. Walking them again and again, and once more on
+    # leaving, would take a fifth of a small job's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Schedulers stop a job with SIGTERM; leaving by an exception stops Spark and frees the output.
     with suppress(ValueError):  # a wheel task need not run in the main thread
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

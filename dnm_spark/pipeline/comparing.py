@@ -45,7 +45,7 @@ def compare(
 
     trials = design.trials(settings)
     first = trials[0][0]
-    with started([table], out, COMPARISON.parts, options) as job:
+    with started([table], out, COMPARISON.parts, options, needs_spark=True) as job:
         with job.reporter.stage("prepare") as advance:
             sample, n_rows = draw_sample(job.table(table, first.reading), first, design.split)
             advance(1, 1, f"{len(sample.classes):,} of {n_rows:,} rows")

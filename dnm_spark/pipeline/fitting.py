@@ -16,6 +16,7 @@ from dnm_spark.pipeline.training import STAGES, slots_needed
 from dnm_spark.report.page import write_report
 from dnm_spark.settings import AutoencoderSettings, MapSettings, Settings, TableSettings
 from dnm_spark.spark.io.inputs import Input
+from dnm_spark.spark.stages.autoencoder import load_ahead
 from dnm_spark.storage import paths
 from dnm_spark.storage.outputs import MAP_PARTS, REPORT_PARTS, RUN
 from dnm_spark.storage.runfolder import staged
@@ -138,6 +139,8 @@ def _run(
     parts = MAP_PARTS if names[0] in _WITHOUT_TABLE else RUN.parts
     folder, tables = paths.located(out), [] if table is None else [table]
     with started(tables, folder, parts, options, slots, resumable=True) as job:
+        if "autoencoder" in names and settings.autoencoder != "none":
+            load_ahead(job.spark)
         source, new = None if table is None else job.source(table, settings.reading), job.work.new
         stages = RunFolderStages(job, source, folder, settings, earlier)
         stages.check(job.spark, slots)

@@ -5,20 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pyspark.sql import SparkSession
 
 from dnm_spark.errors import DnmError
 from dnm_spark.model.trained import Model
 from dnm_spark.progress.display import Reporter
+from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.devices import Device
 from dnm_spark.spark.io.inputs import Input, check_exists, find_source
 from dnm_spark.spark.io.sources import InputSource
 from dnm_spark.spark.io.table import SparkTable
 from dnm_spark.spark.runtime.cleanup import spark_work
+from dnm_spark.spark.runtime.driver import LazySession
 from dnm_spark.spark.runtime.scan import for_each
-from dnm_spark.spark.runtime.session import own_session
+from dnm_spark.spark.runtime.session import is_embedded, own_session
 from dnm_spark.spark.runtime.tasks import is_one_machine, usual_tasks
 from dnm_spark.storage import paths
 from dnm_spark.storage.runfolder import Work, staged
@@ -36,7 +38,8 @@ class Options:
     overwrite : bool
         Replace earlier results, once the new ones are whole.
     master : str, optional
-        The Spark master. By default the active session's, or a local Spark on all cores.
+        The Spark master. By default the active session's, or a local Spark on all cores, which a
+        small table does without.
     remote : str, optional
         The URL of a Spark Connect server.
     quiet : bool
@@ -92,22 +95,37 @@ def started(
     options: Options,
     slots: int = 1,
     resumable: bool = False,
+    needs_spark: bool = False,
 ) -> Iterator[Job]:
-    """Check the input `tables`, claim the folder `out`, start Spark, and yield the `Job`.
+    """Check the input `tables`, claim the folder `out`, and yield the `Job`.
 
     If the block succeeds, its results are published. `parts` are patterns for the names in `out`
-    that they replace.
+    that they replace. `needs_spark` keeps even a small table's tasks out of the driver.
     """
     folder = paths.located(out)
     for table in tables:
         _check_table(table, folder)
     with staged(folder, parts, options.overwrite, resumable) as work, ExitStack() as stack:
-        with Reporter(options.quiet).waiting("Starting Spark"):
-            spark = stack.enter_context(own_session(options.master, options.remote, slots))
+        spark = _session(options, slots, needs_spark, stack)
         stack.enter_context(spark_work())
         if not is_one_machine(spark):
             _check_shared(spark, work.scratch / "shared", folder)
         yield Job(spark, work, options)
+
+
+def _session(options: Options, slots: int, needs_spark: bool, stack: ExitStack) -> SparkSession:
+    """The session that was asked for. If none was, one that starts when it is first needed."""
+    sessions = stack.enter_context(ExitStack())
+
+    def start() -> SparkSession:
+        with Reporter(options.quiet).waiting("Starting Spark"):
+            return sessions.enter_context(own_session(options.master, options.remote, slots))
+
+    if not is_embedded(options.master, options.remote):
+        return start()
+    lazy = LazySession(start, max(all_cores(), slots), sessions)
+    lazy.in_driver = slots == 1 and not needs_spark
+    return cast(SparkSession, lazy)
 
 
 def _check_table(table: Input, out: Path) -> None:

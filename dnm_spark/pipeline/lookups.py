@@ -71,7 +71,10 @@ def lookup(
     found, inputs = Run(run), [reference] if table is None else [reference, table]
     model, neurons = found.model, found.neurons
     condition = Condition(where) if where else None
-    with started(inputs, out, LOOKUP.parts, options) as job, job.reporter.stage("lookup"):
+    with (
+        started(inputs, out, LOOKUP.parts, options, needs_spark=bool(where)) as job,
+        job.reporter.stage("lookup"),
+    ):
         new = job.work.new
         survey = _targets(job, found, table, reading, condition)
         names = carried_names(survey.choice)

@@ -52,7 +52,10 @@ def statistics(
     if by not in ("neuron", "cluster"):
         raise DnmError(f"by must be neuron or cluster, not {by!r}.")
     model = Run(run).model
-    with started([table], out, TABLE.parts, options) as job, job.reporter.stage("statistics"):
+    with (
+        started([table], out, TABLE.parts, options, needs_spark=True) as job,
+        job.reporter.stage("statistics"),
+    ):
         source = job.table(table, reading, model)
         numeric = source.layout.numeric
         extras, per = matching(listed(columns), numeric), per and find(per, numeric)

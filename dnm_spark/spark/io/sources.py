@@ -93,7 +93,10 @@ class FileSource(PiecewiseSource):
         def tables(task: int) -> Iterator[pa.Table]:
             return (table for piece in tasks[task] for table in files.read(piece, request))
 
-        return Scan.of_tasks(self.spark, len(tasks), pa.schema([]), tables), by_task
+        # Opening a file costs as much as reading 256 KB. Most formats' libraries want one thread.
+        n_bytes, is_text = sum(files.sizes.values()) + (len(files.sizes) << 18), files.form is CSV
+        scan = Scan.of_tasks(self.spark, len(tasks), pa.schema([]), tables, n_bytes, is_text)
+        return scan, by_task
 
 
 class ParquetSource(FileSource):

@@ -110,6 +110,7 @@ class ParquetTable:
             count,
             pa.schema(zip(columns, types, strict=True)),
             lambda task: read(*_stretch(n_rows, task, count)),
+            n_bytes=4 * n_rows * width,
         )
 
 

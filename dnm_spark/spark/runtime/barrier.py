@@ -22,6 +22,7 @@ from pyspark.sql import SparkSession
 
 from dnm_spark.autoencoder.horovod_build import INSTALL_COMMAND, horovod_installed
 from dnm_spark.errors import DnmError
+from dnm_spark.spark.runtime.driver import LazySession
 from dnm_spark.spark.runtime.failures import SPARK_ERRORS
 from dnm_spark.spark.runtime.tasks import is_connect, setting, task_slots
 
@@ -40,7 +41,7 @@ def check_slots(spark: SparkSession, workers: int) -> None:
 
     Spark would wait ten minutes for slots that it may never have.
     """
-    if workers == 1:
+    if workers == 1 or isinstance(spark, LazySession):  # which starts with enough
         return
     master = setting(spark, "spark.master")
     is_local = master.split("[")[0] == "local"

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from pyspark.sql import SparkSession
 
 from dnm_spark.spark.runtime.cleanup import at_exit
+from dnm_spark.spark.runtime.driver import LazySession
 from dnm_spark.spark.runtime.tasks import is_connect
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ def broadcast(spark: SparkSession, value: T, n_bytes: int) -> Callable[[], T]:
 
     The executors' copies are freed when any enclosing `spark_work` ends.
     """
+    if isinstance(spark, LazySession) and spark.in_driver:
+        return lambda: value
     if n_bytes <= (_CONNECT_CLOSURE_BYTES if is_connect(spark) else _CLOSURE_BYTES):
         return lambda: value
     if not is_connect(spark):

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
@@ -20,6 +21,7 @@ from dnm_spark.spark.runtime.arrow import (
     spark_schema,
     unpack,
 )
+from dnm_spark.spark.runtime.driver import LazySession
 
 T = TypeVar("T")
 Task = Callable[[Batches], Batches]
@@ -48,14 +50,26 @@ class Scan:
 
     @staticmethod
     def of_tasks(
-        spark: SparkSession, count: int, schema: pa.Schema, task: Callable[[int], Iterable]
+        spark: SparkSession,
+        count: int,
+        schema: pa.Schema,
+        task: Callable[[int], Iterable],
+        n_bytes: int = 0,
+        thread_safe: bool = True,
     ) -> "Scan":
-        """The rows that `task` makes from each number below `count`."""
+        """The rows that `task` makes from each number below `count`.
+
+        If Spark has not started and the tasks read few `n_bytes`, they will run in the driver.
+        """
 
         def expand(batches: Batches) -> Batches:
             for number in (number for batch in batches for number in batch["id"].to_pylist()):
                 yield from task(number)
 
+        if isinstance(spark, LazySession):
+            return Scan(
+                cast(DataFrame, spark.tasks(count, n_bytes, thread_safe)), schema, expand, count
+            )
         return Scan(spark.range(count, numPartitions=count), schema, expand, count)
 
     @property
@@ -100,7 +114,8 @@ class Scan:
         expand = self.expand
 
         def run(batches: Batches) -> Batches:
-            _spare_from_collection(len(sys.modules))
+            if TaskContext.get():
+                _spare_from_collection(len(sys.modules))
             return task(expand(batches))
 
         return self.frame.mapInArrow(run, schema)

@@ -75,6 +75,12 @@ def own_session(master: str | None, remote: str | None, slots: int = 1) -> Itera
             spark.stop()
 
 
+def is_embedded(master: str | None, remote: str | None) -> bool:
+    """Whether nobody has asked for a Spark, so that a job may choose to start its own or none."""
+    given = "DATABRICKS_RUNTIME_VERSION", "PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"
+    return not (master or remote or any(name in os.environ for name in given) or _running())
+
+
 def session() -> SparkSession:
     """Return the active Spark session, or start a quiet local one.
 

@@ -7,6 +7,7 @@ import numpy as np
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
+from dnm_spark.spark.runtime.driver import CURRENT, LazySession
 from dnm_spark.spark.runtime.failures import SPARK_ERRORS
 
 _TASK_VALUES = 1 << 18, 1 << 28  # the least that is worth a task, and the most
@@ -21,6 +22,8 @@ def setting(spark: SparkSession, name: str) -> str:
 
 def is_one_machine(spark: SparkSession) -> bool:
     """Whether the driver and the executors are on this machine, and so share its disk."""
+    if isinstance(spark, LazySession):
+        return True
     return not is_connect(spark) and setting(spark, "spark.master").startswith("local")
 
 
@@ -31,6 +34,8 @@ def is_connect(spark: SparkSession) -> bool:
 
 def task_slots(spark: SparkSession) -> int | None:
     """How many tasks can run at once; None where the session has no way to ask."""
+    if isinstance(spark, LazySession):
+        return spark.slots
     if is_connect(spark):
         return None
     context = spark.sparkContext._jsc.sc()
@@ -54,9 +59,9 @@ def tasks_for(spark: SparkSession, n_values: int) -> int:
 
 
 def task_number() -> int:
-    """The number of this task's partition; 0 on the driver."""
+    """The number of this task's partition; 0 outside any task."""
     context = TaskContext.get()
-    return context.partitionId() if context else 0
+    return context.partitionId() if context else CURRENT.get().number
 
 
 def task_random(seed: int) -> np.random.Generator:
@@ -67,4 +72,4 @@ def task_random(seed: int) -> np.random.Generator:
 def task_threads() -> int:
     """How many threads this task may compute on: one per core that Spark gave it."""
     context = TaskContext.get()
-    return max(int(context.cpus()), 1) if context else 1
+    return max(int(context.cpus()), 1) if context else CURRENT.get().threads

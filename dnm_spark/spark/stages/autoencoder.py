@@ -4,23 +4,25 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.autoencoder.network import Trained
 from dnm_spark.autoencoder.ranks import EpochReport
 from dnm_spark.autoencoder.shard import as_block
-from dnm_spark.autoencoder.worker import train_rank
+from dnm_spark.autoencoder.worker import load_libraries, train_rank
 from dnm_spark.errors import DnmError
 from dnm_spark.model.checkpoints import Arrays, EpochCheckpoint
 from dnm_spark.settings import Settings
 from dnm_spark.spark.io.table import Selection
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack, unpack
 from dnm_spark.spark.runtime.barrier import rendezvous
+from dnm_spark.spark.runtime.driver import DriverFrame, LazySession
 from dnm_spark.spark.runtime.failures import SPARK_ERRORS, explanation
 from dnm_spark.spark.runtime.gpus import task_gpus
 from dnm_spark.spark.runtime.tasks import task_number, task_random, task_threads
@@ -71,6 +73,12 @@ def train_autoencoder(
     raise DnmError(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
 
 
+def load_ahead(spark: SparkSession) -> None:
+    """Where training will need no Spark, load TensorFlow while the table is being prepared."""
+    if isinstance(spark, LazySession) and spark.in_driver:
+        spark.child.begin(load_libraries)
+
+
 class _Watch:
     """What rank 0 does after each epoch."""
 
@@ -102,6 +110,8 @@ def train_ranks(
             )
         yield pack(trained, key=task_number())
 
+    if isinstance(shards, DriverFrame):
+        shards = replace(shards, in_child=True)
     return list(gathered(shards.mapInArrow(task, PACKED, barrier=settings.workers > 1)))
 
 

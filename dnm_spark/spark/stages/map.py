@@ -20,6 +20,7 @@ from dnm_spark.som.sums import FixedPoint
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, in_batches_of, pack, unpack
 from dnm_spark.spark.runtime.broadcast import broadcast
 from dnm_spark.spark.runtime.cleanup import persisted, spark_work
+from dnm_spark.spark.runtime.driver import DriverFrame
 from dnm_spark.spark.runtime.gpus import task_gpu
 from dnm_spark.spark.runtime.scan import reduced
 from dnm_spark.spark.runtime.tasks import task_threads
@@ -141,7 +142,10 @@ class SparkSource:
             sums = sums.repartition(reducers, "key").mapInArrow(partial(_add_up, columns), PACKED)
         # Not toLocalIterator: Spark 4.3's JVM never frees what that has fetched.
         size = _FETCH_BYTES // row_bytes + 1
-        sums = persisted(sums) if n_neurons > size else sums
+        if n_neurons <= size or isinstance(sums, DriverFrame):
+            yield from gathered(sums)
+            return
+        sums = persisted(sums)
         for first in range(0, n_neurons, size):
             yield from gathered(sums.where(f"key >= {first} AND key < {first + size}"))
 
