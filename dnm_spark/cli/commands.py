@@ -58,7 +58,7 @@ def demo(out: str | Path | None, **given: Any) -> None:
     while out is None:
         free = Path("dnm-demo" if number == 1 else f"dnm-demo-{number}")
         out, number = free if options.overwrite or not free.exists() else None, number + 1
-    settings = dict(SETTINGS)
+    settings: dict[str, Any] = dict(SETTINGS)
     if is_embedded(options.master, options.remote):  # so small a table would do without Spark
         options = replace(options, master="local[2]")
         settings["workers"] = 2 if horovod_build.horovod_installed() else 1
@@ -287,6 +287,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. A user's mistake ends it with one line and exit status 1."""
     logging.getLogger().addHandler(logging.NullHandler())  # py4j logs a trace before it raises
     warnings.showwarning = partial(_show_warning, warnings.showwarning)
+    # We hand Spark Arrow batches, and never pandas frames.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     # Loading the libraries makes a million objects. Walking them again and again, and once more on
     # leaving, would take a fifth of a small job's time.
     gc.set_threshold(100_000)

@@ -32,7 +32,7 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
     cell_files = [f"{prefix}barcodes", f"{prefix}cell_metadata", "cell_metadata"]
     gene_lines, (cell_lines, cell_file) = _beside(path, gene_files)[0], _beside(path, cell_files)
     with opened(path) as file:
-        counts = sparse.coo_array(io.mmread(file))
+        counts = sparse.coo_array(io.mmread(file, spmatrix=False))
     if counts.data.dtype.kind == "i" and counts.data.max(initial=0) < 2**31:
         counts.data = counts.data.astype(np.int32)
     # 10x has a row per gene; split-pipe and others write a row per cell.
@@ -122,7 +122,7 @@ def _about(cells: pd.DataFrame) -> pa.Table:
 
 
 def _typed(cells: pd.Series) -> pa.Array:
-    text = pa.array(cells, pa.string(), mask=cells.isin(["", "NA"]).to_numpy())
+    text = pa.array(cells.to_numpy(object), pa.string(), mask=cells.isin(["", "NA"]).to_numpy())
     if not cells.str.fullmatch(r"0\d[\d_]*|\d{19,}").any():  # those are ids
         for kind in pa.int64(), pa.float64():
             with suppress(pa.ArrowInvalid):

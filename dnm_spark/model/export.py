@@ -211,7 +211,7 @@ def _for_obs(name: str, values: pd.Series) -> Any:
         return whole.astype("category").cat.rename_categories(str).array
     if whole is not None:
         return whole.array if whole.hasnans else whole.to_numpy(np.int32)
-    if values.dtype == object:
+    if values.dtype.kind == "O":  # which includes text
         categories = pd.Index(sorted(values.dropna().map(str).unique()), object)
         return pd.Categorical(values.map(str, "ignore"), categories)
     return values.to_numpy()

@@ -150,7 +150,8 @@ def _needed(data: Any, model: Model) -> Any:
     """Select the model's columns of a frame, since others may hold objects that Arrow cannot."""
     if isinstance(data, pa.Table):
         return data
-    named = data.rename(columns=str, copy=False)
+    named = data.copy(deep=False)
+    named.columns = list(map(str, data.columns))
     choice = model.preparation.match(dict.fromkeys(named.columns, True))
     return named[list(dict.fromkeys([*choice.numeric, *choice.counted, *choice.categories]))]
 

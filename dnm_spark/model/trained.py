@@ -163,7 +163,10 @@ class Model:
         if self.network:
             fits.append(len(self.network.inlet.mean) == prepared.n_features)
         if self.codebook is not None:
-            fits += [self.codebook.shape[2] == self.n_latent, np.isfinite(self.codebook).all()]
+            fits += [
+                self.codebook.shape[2] == self.n_latent,
+                bool(np.isfinite(self.codebook).all()),
+            ]
         if self.outlier_model and self.clusters is not None:
             fits.append(len(self.clusters) == self.lattice.size)
             fits.append(self.outlier_model.fits(self.lattice.size, self.n_latent))

@@ -132,7 +132,8 @@ def test_each_stage_has_a_job_script(spark, folder, monkeypatch):
         ("fit in.parquet --out run --config absent.toml", "Cannot read the settings"),
         ("fit in.parquet --out run --workers 2", "add it with `dnm install-horovod`"),
         ("fit in.parquet --out in.parquet", "inside the input"),
-        ("fit in.parquet --out run", "Spark needs Java 17"),
+        ("fit in.parquet --out run --master local", "Spark needs Java 17"),
+        ("fit in.parquet --out run --features mag_q", "mag_q"),
         ("assign site in.parquet --out run", "site is not a run"),
     ],
 )

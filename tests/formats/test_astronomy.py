@@ -165,7 +165,7 @@ def test_a_tile_compressed_table_is_refused(tmp_path):
 
 @pytest.mark.parametrize("part", ["fixed", "indexed", "levels", "table", "table_levels"])
 def test_frames_that_pandas_stored(store, part):
-    expected = frame()
+    expected = frame().astype({"t": "datetime64[ns]"})
     if part == "table":
         expected = expected.assign(name=["a", None, "é"], kind=["x", None, "y"])
     found = read(store, 2, part=part).to_pandas(coerce_temporal_nanoseconds=True)

@@ -9,6 +9,7 @@ import cyvcf2
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import io, sparse
@@ -229,8 +230,7 @@ def test_a_folder_of_sparse_zarr_stores(tmp_path, storage, version):
     data = anndata.AnnData(storage(COUNTS), pd.DataFrame(index=CELLS), pd.DataFrame(index=GENES))
     data.obsm["adt"] = pd.DataFrame({"CD3": range(6), "tag": "x"}, CELLS)
     data.raw = data
-    with anndata.settings.override(zarr_write_format=version):
-        data.write_zarr(tmp_path / "a.zarr")
+    anndata.io.write_elem(zarr.open_group(tmp_path / "a.zarr", zarr_format=version), "/", data)
     shutil.copytree(tmp_path / "a.zarr", tmp_path / "b")
     table = read(tmp_path, table_bytes=9999)
     assert table["source_file"].to_pylist() == ["a.zarr"] * 6 + ["b"] * 6

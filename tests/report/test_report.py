@@ -96,7 +96,7 @@ def test_planes_are_in_the_tables_units_and_not_transposed(run, blobs):
 def test_each_cluster_is_set_apart_by_its_own_feature(run):
     best = run.profiles.z.groupby("cluster").idxmax().str[1]
     expected = {MARKUP: f"{MARKUP} g", "<b>galaxy</b>": "mag/r", "$qso_$": "mag i"}
-    assert best.equals(run.clusters.label.map(expected))
+    assert best.to_dict() == run.clusters.label.map(expected).to_dict()
 
 
 def test_hexagons_are_hexagons():

@@ -27,7 +27,7 @@ with own_session(None, None):
     with pytest.raises(DnmError, match="does not exist"):
         pipeline.convert("s3://bucket/absent.csv", "s3://bucket/nothing")
     again = pipeline.Options(overwrite=True)
-    pipeline.run_stage("map", None, "s3://bucket/run", {"map": "8x4"}, again)
+    pipeline.run_stage("map", "s3://bucket/table", "s3://bucket/run", {"map": "8x4"}, again)
     pipeline.assign("s3a://bucket/run", "s3a://bucket/in.h5", "s3://bucket/new")
 pipeline.export("s3://bucket/run", "s3://bucket/all.csv", "s3://bucket/in.fits")
 expected = Run("s3://bucket/run").assign(rows).neuron

@@ -43,7 +43,7 @@ class _Partition(NamedTuple):
     oddest: list[pa.RecordBatch]
 
 
-class _Block(NamedTuple):
+class _NeuronRange(NamedTuple):
     per_neuron: list[pa.Table]
     per_cluster: list[pa.Table]
 
@@ -64,13 +64,13 @@ def assign_and_tally(latent: Latent, model: Model, folder: Path | None) -> Assig
                 yield from map(pack, pieces)
             else:
                 tally = NeuronTally.merge(_merged_when_long(pieces))
-                yield pack(_Block(tally.per_neuron(), tally.per_cluster(fetch())))
+                yield pack(_NeuronRange(tally.per_neuron(), tally.per_cluster(fetch())))
 
     pieces = placed.map(partial(_place, target, written), PACKED)
     shuffled = pieces.repartition(-(-size // _BLOCK_NEURONS), "key").sortWithinPartitions("key")
     results = list(gathered(shuffled.mapInArrow(reducer, PACKED)))
     partitions = [result for result in results if isinstance(result, _Partition)]
-    blocks = [result for result in results if isinstance(result, _Block)]
+    blocks = [result for result in results if isinstance(result, _NeuronRange)]
     if target:
         finish([file for partition in partitions for file in partition.files], target)
 
