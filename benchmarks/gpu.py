@@ -94,7 +94,9 @@ def _fastersom(X: np.ndarray, start: np.ndarray, sigmas: list[float]) -> np.ndar
     import fastersom
     import torch
 
-    som = fastersom.SOM(*start.shape[:2], len(sigmas), sigmas[0], init=start, device="cuda").fit(X)
+    som = fastersom.SOM(
+        *start.shape[:2], len(sigmas), sigmas[0], sigmas[0] / 10, init=start, device="cuda"
+    ).fit(X)
     torch.cuda.synchronize()
     return np.asarray(som.weights_).reshape(start.shape)
 

@@ -15,7 +15,7 @@ Trainer = Callable[[np.ndarray, np.ndarray, Sequence[float], int], np.ndarray]
 
 
 def widths(side: int, epochs: int = 10) -> list[float]:
-    """fastersom's default schedule."""
+    """A width for each epoch, falling from a quarter of the map's side toward a tenth of that."""
     return [math.ceil(side / 2) / 2 * 0.1 ** (epoch / epochs) for epoch in range(epochs)]
 
 
@@ -24,7 +24,14 @@ def _fastersom(X: np.ndarray, start: np.ndarray, sigmas: Sequence[float], batch:
 
     rows, cols, _ = start.shape
     som = fastersom.SOM(
-        rows, cols, len(sigmas), sigmas[0], init=start, batch_size=batch, device="cpu"
+        rows,
+        cols,
+        len(sigmas),
+        sigmas[0],
+        sigmas[0] / 10,
+        init=start,
+        batch_size=batch,
+        device="cpu",
     )
     return np.asarray(som.fit(X).weights_).reshape(start.shape)
 

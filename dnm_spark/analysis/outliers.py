@@ -26,9 +26,11 @@ WEIGHTS = np.array([2, 2, 1, 1])  # of the four ways, in the order above
 SHARPNESS = 6  # of their soft maximum
 NARROWEST_SCALE = np.log(1.25)  # where rows hardly differ, a small difference stays ordinary
 
-STAND_INS = 8192
-LARGE_GROUPS, LARGE_SHARE = 256, 0.02
-LANDMARKS, ROWS_PER_LANDMARK = 1024, 96
+#: The fewest and the most stand-in rows, and the values that they hold in between.
+STAND_INS, STAND_IN_VALUES = (1024, 8192), 1 << 23
+
+#: One stand-in in so many is the centre of such a group, which holds this share of them all.
+LARGE_GROUPS, LANDMARKS = (32, 0.02), (8, 0.0117)
 
 #: Up to this many rows, each one's nearest rows are searched for. Beyond it they are guessed, and
 #: searched for only for the share of rows, falling to `SEARCHED_SHARE`, that could then be oddest.
@@ -63,12 +65,14 @@ class OutlierModel:
         distances = nearby.distances(points)
         median, high, most = np.quantile(distances, [0.5, 0.99, 1])
         floor = float(max(median / 10, high / 50) or most / 50 or 1e-30)
-        members = among.nearest(points[:LARGE_GROUPS], count=round(LARGE_SHARE * STAND_INS))
-        beside = among.nearest(points[:LANDMARKS], count=ROWS_PER_LANDMARK)
+        members, beside = (
+            among.nearest(points[: len(points) // one_in], count=round(share * len(points)))
+            for one_in, share in (LARGE_GROUPS, LANDMARKS)
+        )
         model = OutlierModel(
             contents=contents,
             large_groups=Groups.of(points[own] for own in members.neurons),
-            landmarks=points[:LANDMARKS].copy(),
+            landmarks=points[: len(beside.neurons)].copy(),
             usual_isolation=np.median(distances[beside.neurons], axis=1),
             floor=floor,
             medians=np.zeros(len(WEIGHTS)),
@@ -196,11 +200,11 @@ def _combined(measures: np.ndarray) -> np.ndarray:
 
 def _stand_ins(contents: Contents, random: np.random.Generator) -> tuple[np.ndarray, ...]:
     """Rows drawn from a Gaussian for each neuron: their points, neurons and `log_error`s."""
-    edges = contents.mass.cumsum() / contents.mass.sum()
+    edges, n_features = contents.mass.cumsum() / contents.mass.sum(), contents.means.shape[1]
+    count = int(np.clip(STAND_IN_VALUES // n_features, *STAND_INS))
     # Steps of the golden ratio spread any head of the draws evenly over the map.
-    drawn = edges[:-1].searchsorted((random.random() + np.arange(STAND_INS) * _GOLDEN_RATIO) % 1)
-    n_features = contents.means.shape[1]
-    points = random.standard_normal((STAND_INS, n_features), np.float32)
+    drawn = edges[:-1].searchsorted((random.random() + np.arange(count) * _GOLDEN_RATIO) % 1)
+    points = random.standard_normal((count, n_features), np.float32)
     points *= np.sqrt(contents.spreads[drawn, None] / n_features)
     points += contents.means[drawn]
     return points, contents.neurons[drawn], random.normal(*contents.log_errors[drawn].T)

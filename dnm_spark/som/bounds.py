@@ -9,13 +9,15 @@ import math
 import numpy as np
 
 from dnm_spark.som.compiled import step
-from dnm_spark.som.lanes import WIDTH, larger, load, root, splat, spread
+from dnm_spark.som.lanes import WIDTH, larger, load, root, splat, spread, squared_gap
 from dnm_spark.som.regions import DISC_EXTENTS, rounding
 
 PLAIN = 0  # Euclidean over every feature; the only kind that discs can bound
 SCALED = 1  # Euclidean with a factor per feature: 0 where missing, 1 / error where measured
 MANHATTAN = 2
 ANGLE = 3  # 2 - 2 cos, over the features present, for a row of unit length
+
+_LONG_ROW = 48  # from which it pays to add up sixteen sums side by side
 
 
 @step
@@ -130,7 +132,10 @@ def exact(
     kind: int, values: np.ndarray, errors: np.ndarray, row: int, neurons: np.ndarray, neuron: int
 ) -> float:
     result = dot = norm = 0.0
-    for j in range(values.shape[1]):
+    done = values.shape[1] & -WIDTH if kind == PLAIN and values.shape[1] >= _LONG_ROW else 0
+    if done:
+        result = squared_gap(values[row], neurons[neuron], done)
+    for j in range(np.uint64(done), np.uint64(values.shape[1])):
         x, w = np.float64(values[row, j]), np.float64(neurons[neuron, j])
         if kind == PLAIN:
             result += product(x - w, x - w)
@@ -162,3 +167,18 @@ def beats(distance: float, neuron: int, other_distance: float, other: int) -> bo
     # As unsigned, the -1 of "no neuron yet" loses every tie.
     lower = bool(np.uint32(neuron) < np.uint32(other))
     return (distance < other_distance) | ((distance == other_distance) & lower)
+
+
+@step
+def rank_among(
+    best: np.ndarray, distances: np.ndarray, r: int, neuron: int, distance: float
+) -> bool:
+    """Put a neuron in its place among row `r`'s nearest, and return whether it has one."""
+    rank, one = np.uint64(best.shape[1] - 1), np.uint64(1)
+    if not beats(distance, neuron, distances[r, rank], best[r, rank]):
+        return False
+    while rank and beats(distance, neuron, distances[r, rank - one], best[r, rank - one]):
+        best[r, rank], distances[r, rank] = best[r, rank - one], distances[r, rank - one]
+        rank -= one
+    best[r, rank], distances[r, rank] = neuron, distance
+    return True

@@ -13,7 +13,7 @@ import numpy as np
 from dnm_spark.som import bounds, lanes, margins
 from dnm_spark.som.bounds import ANGLE, PLAIN
 from dnm_spark.som.compiled import kernel, step
-from dnm_spark.som.lanes import WIDTH, first_lane, load, not_above, store
+from dnm_spark.som.lanes import WIDTH, load, nearest_lane, not_above, store
 from dnm_spark.som.tiles import Tiles, aligned, equal
 from dnm_spark.som.tree_shape import TreeShape
 
@@ -159,12 +159,6 @@ def _to_centres(query: Query, chunk: Chunk, tile: int, r: int) -> object:
 
 
 @step
-def _nearest_lane(gaps: object, mask: int) -> int:
-    nearest = not_above(gaps, lanes.smallest(lanes.only(mask, gaps))) & mask
-    return first_lane(nearest if nearest else mask)
-
-
-@step
 def _seed(query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray) -> None:
     """Follow the nearest centre down to a leaf."""
     _gather(query, chunk, rows)
@@ -175,7 +169,7 @@ def _seed(query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray) -> None
             store(chunk.gaps, r * WIDTH, _to_centres(query, chunk, np.int64(chunk.seeds[r]), r))
         for r in range(len(rows)):
             tile = chunk.seeds[r]
-            lane = _nearest_lane(load(chunk.gaps, r * WIDTH), query.live[tile])
+            lane = nearest_lane(load(chunk.gaps, r * WIDTH), query.live[tile])
             chunk.seeds[r] = tree.children[tile, np.uint64(lane)]
     for r in range(len(rows)):
         query.seeds[rows[r]] = chunk.seeds[r]
@@ -215,7 +209,7 @@ def _descend(query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray) -> N
                         query.best[rows[r], rank] = chunk.best[r, rank]
                         query.distances[rows[r], rank] = chunk.distances[r, rank]
                 return
-            lane = _nearest_lane(load(chunk.totals, depth * WIDTH), path[depth, 2])
+            lane = nearest_lane(load(chunk.totals, depth * WIDTH), path[depth, 2])
             path[depth, 2] &= ~(1 << lane)
             tile = np.int64(tree.children[path[depth, 0], lane])
             count = _pass_on(chunk, np.uint64(depth), np.uint64(lane), tile)
@@ -262,25 +256,18 @@ def _offer(
     query: Query, tree: TreeShape, chunk: Chunk, rows: np.ndarray, r: int, leaf: int, gaps: object
 ) -> None:
     """Let the leaf's neurons within reach compete for row `r`, nearest first, in float64."""
-    r, leaf, one = np.uint64(r), np.uint64(leaf), np.uint64(1)
+    r, leaf = np.uint64(r), np.uint64(leaf)
     last = np.uint64(chunk.best.shape[1] - 1)
     best, distances, kind = chunk.best, chunk.distances, query.kind
     mask = not_above(gaps, chunk.reach[r]) & query.live[leaf]
     while mask:
-        lane = _nearest_lane(gaps, mask)
+        lane = nearest_lane(gaps, mask)
         neuron = tree.children[leaf, np.uint64(lane)]
         row = np.uint64(rows[r])
         distance = bounds.exact(
             kind, query.values, query.errors, row, query.neurons, np.uint64(neuron)
         )
-        if bounds.beats(distance, neuron, distances[r, last], best[r, last]):
-            rank = last
-            while rank and bounds.beats(
-                distance, neuron, distances[r, rank - one], best[r, rank - one]
-            ):
-                best[r, rank], distances[r, rank] = best[r, rank - one], distances[r, rank - one]
-                rank -= one
-            best[r, rank], distances[r, rank] = neuron, distance
+        if bounds.rank_among(best, distances, r, neuron, distance):
             limit, n_features = distances[r, last], chunk.rows.shape[1]
             chunk.reach[r] = margins.reach(kind, limit, chunk.gain[r], chunk.margin[r], n_features)
         mask &= not_above(gaps, chunk.reach[r]) & ~(1 << lane)

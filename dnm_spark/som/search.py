@@ -2,15 +2,17 @@
 
 import math
 import threading
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from dnm_spark.som import bounds, descent
+from dnm_spark.som import bounds, descent, screen
 from dnm_spark.som.compiled import in_parallel, kernel, read_only
 from dnm_spark.som.lattice import Lattice
 from dnm_spark.som.tiles import Tiles
 
+T = TypeVar("T")
 Metric = Literal["euclidean", "cosine", "manhattan"]
 
 #: The neuron of a row that has no features to be placed by.
@@ -51,8 +53,8 @@ class Search:
             if not codebook.any(axis=-1).all():
                 self._complete_kind = bounds.ANGLE
             codebook = np.nan_to_num(unit_length(codebook), copy=False)
-        self._building = threading.Lock()
-        self._tiles = Tiles(codebook, threads, shift=metric != "cosine")
+        self._codebook, self._building = codebook, threading.RLock()
+        self._built: dict[object, Any] = {}
 
     def nearest(
         self,
@@ -68,23 +70,37 @@ class Search:
         values, errors = as_searched(values, errors, self.metric)
         best = np.full((len(values), count), NO_NEURON, np.int32)
         distances = np.full(best.shape, np.nan)
-        complete_kind, _ = self._kinds(errors)
-        self._regions(complete_kind)  # built now, while every thread is free to help
+        kind, screens = self._kinds(errors)[0], []
+        if kind == bounds.PLAIN:
+            screens = screen.worth_trying(read_only(self._codebook), len(values), count)
+        # What is needed first is built now, while every thread is free to help.
+        _ = self._screen(screens[0]) if screens else self._regions(kind)
 
         def search(start: int, stop: int) -> None:
             for first in range(start, stop, _ROWS_SORTED_TOGETHER):
                 part = slice(first, min(first + _ROWS_SORTED_TOGETHER, stop))
-                self._fill(values[part], errors[part], best[part], distances[part])
+                self._fill(values[part], errors[part], screens, best[part], distances[part])
 
         in_parallel(search, len(values), self.threads, grain=max(8192 // values.shape[1], 64))
         return Matches(best, distances)
 
     def _fill(
-        self, values: np.ndarray, errors: np.ndarray, best: np.ndarray, distances: np.ndarray
+        self,
+        values: np.ndarray,
+        errors: np.ndarray,
+        screens: list[int],
+        best: np.ndarray,
+        distances: np.ndarray,
     ) -> None:
-        tiles, seeds = self._tiles, np.empty(len(values), np.int32)
-        for kind, rows in zip(self._kinds(errors), _complete_and_partial(values), strict=True):
+        left = np.arange(len(values))
+        for n_directions in screens:
+            if len(left):
+                left = screen.search(self._screen(n_directions), values, left, best, distances)
+        for kind, rows in zip(
+            self._kinds(errors), _complete_and_partial(values, left), strict=True
+        ):
             if len(rows):
+                tiles, seeds = self._tiles, np.empty(len(values), np.int32)
                 query = descent.Query(
                     kind=kind,
                     values=values,
@@ -121,6 +137,25 @@ class Search:
         with self._building:
             return self._tiles.discs if self._flat(kind) else self._tiles.boxes
 
+    @property
+    def _tiles(self) -> Tiles:
+        return self._once(
+            "tiles", lambda: Tiles(self._codebook, self.threads, self.metric != "cosine")
+        )
+
+    def _screen(self, n_directions: int) -> screen.Screen:
+        neurons = read_only(self._codebook).reshape(self.n_neurons, -1)
+        return self._once(
+            n_directions, lambda: screen.new_screen(neurons, n_directions, self.threads)
+        )
+
+    def _once(self, name: object, build: Callable[[], T]) -> T:
+        """What `build` gives, which is called when that is first needed."""
+        with self._building:
+            if name not in self._built:
+                self._built[name] = build()
+            return self._built[name]
+
 
 def as_searched(
     values: np.ndarray, errors: np.ndarray | None, metric: Metric
@@ -150,13 +185,13 @@ def _unit_length(vectors: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _complete_and_partial(values: np.ndarray) -> tuple[np.ndarray, ...]:
-    rows = np.empty(len(values), np.int64)
+def _complete_and_partial(values: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, ...]:
+    rows = np.empty(len(among), np.int64)
     complete, partial = 0, len(rows)
-    for row in range(len(values)):
+    for row in among:
         missing = 0
         for j in range(values.shape[1]):
-            missing += np.isnan(values[row, j])
+            missing += np.isnan(values[np.uint64(row), j])
         if missing == 0:
             rows[complete] = row
             complete += 1

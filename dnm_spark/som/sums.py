@@ -15,6 +15,8 @@ from dnm_spark.som.compiled import in_parallel, kernel, read_only, step
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.summary import Summary
 
+_LOW_BITS = 1.5 * 2.0**52  # added to a number, it leaves that rounded in its lowest bits
+
 
 @dataclass(frozen=True)
 class FixedPoint:
@@ -57,7 +59,15 @@ def whole_weight(weights: np.ndarray, row: int, weight_scale: float) -> float:
 
 @step
 def units(value: float, origin: float, per_unit: float, weight: float) -> np.int64:
-    return np.int64(rint((value - origin) * per_unit * weight))
+    return nearest_whole((value - origin) * per_unit * weight)
+
+
+@step
+def nearest_whole(x: float) -> np.int64:
+    """`int(rint(x))` in two halves, since AVX2 cannot convert a vector to 64-bit integers."""
+    high = np.float64(x * 2.0**-32 + _LOW_BITS)
+    low = np.float64(x - (high - _LOW_BITS) * 2.0**32 + _LOW_BITS)
+    return (high.view(np.int64) << 32) + (low.view(np.int64) - np.float64(_LOW_BITS).view(np.int64))
 
 
 @kernel

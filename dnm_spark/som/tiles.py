@@ -44,7 +44,7 @@ class Tiles:
         self.tree = tree_shape(rows, cols)
         if not self.is_sheet:
             self.tree = regroup.regrouped(self.tree, self.neurons, threads)
-        self.origin, self.scale = _frame(self.neurons, shift)
+        self.origin, self.scale = frame(self.neurons, shift)
         #: `centres` (tiles, features, 16): a leaf's neurons, or the centres of a group's tiles;
         #: `live` (tiles,): mask of the children that can hold a best or second-best unit
         self.centres, self.live = self._filled(0 if scattered else cols)
@@ -85,7 +85,7 @@ class Tiles:
         return table
 
 
-def _frame(neurons: np.ndarray, shift: bool) -> tuple[np.ndarray, float]:
+def frame(neurons: np.ndarray, shift: bool) -> tuple[np.ndarray, float]:
     """An origin amid the bulk of the neurons, and a scale that keeps their squares in range."""
     some = np.sort(neurons[:: len(neurons) // 32 + 1], axis=0)
     origin = some[len(some) // 2].astype(np.float64) * shift
@@ -186,7 +186,7 @@ def _fill_boxes(
 def _fill_discs(
     tree: TreeShape, centres: np.ndarray, discs: np.ndarray, part: int, parts: int
 ) -> None:
-    frame, axes = np.empty((3, centres.shape[1]), np.float32), np.empty((2, centres.shape[1]))
+    own, axes = np.empty((3, centres.shape[1]), np.float32), np.empty((2, centres.shape[1]))
     for group in range(part, len(discs), parts):
         for lane in range(WIDTH):
-            fill_disc(tree, centres, discs, group, lane, frame, axes)
+            fill_disc(tree, centres, discs, group, lane, own, axes)

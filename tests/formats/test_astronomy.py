@@ -5,6 +5,7 @@ import gzip
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from astropy.io import fits
@@ -165,9 +166,10 @@ def test_a_tile_compressed_table_is_refused(tmp_path):
 
 @pytest.mark.parametrize("part", ["fixed", "indexed", "levels", "table", "table_levels"])
 def test_frames_that_pandas_stored(store, part):
-    expected = frame().astype({"t": "datetime64[ns]"})
+    expected = frame()
     if part == "table":
         expected = expected.assign(name=["a", None, "é"], kind=["x", None, "y"])
+    expected = pa.table(expected).to_pandas(coerce_temporal_nanoseconds=True)
     found = read(store, 2, part=part).to_pandas(coerce_temporal_nanoseconds=True)
     pd.testing.assert_frame_equal(found, expected, check_like="levels" in part, check_exact=True)
 

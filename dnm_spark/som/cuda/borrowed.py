@@ -34,9 +34,10 @@ bounds = _for_gpu(
     splat=team.splat,
     larger=team.larger,
     root=team.root,
+    squared_gap=team.squared_gap,
     rounding=_rounding,
     # CUDA fuses a * b + c and rounds once, which would settle near-ties unlike the CPU.
     product=libdevice.dmul_rn,
 )
 margins = _for_gpu(_margins, rounding=_rounding)
-sums = _for_gpu(_sums, rint=libdevice.rint)
+sums = _for_gpu(_sums, rint=libdevice.rint, nearest_whole=libdevice.llrint)

@@ -8,6 +8,7 @@ branch around `smallest` and `wait` together; teams never wait for one another.
 import math
 
 import numpy as np
+from numba.cuda import libdevice
 
 from dnm_spark.som.cuda.gpu import cuda, step
 from dnm_spark.som.lanes import WIDTH
@@ -78,3 +79,16 @@ def larger(a: np.float32, b: np.float32) -> np.float32:
 @step
 def root(a: np.float32) -> np.float32:
     return np.float32(math.sqrt(a))
+
+
+@step
+def squared_gap(a: np.ndarray, b: np.ndarray, n: int) -> float:
+    """In every thread, and in the CPU's order."""
+    total = 0.0
+    for first in range(WIDTH):
+        part = 0.0
+        for j in range(first, n, WIDTH):
+            gap = np.float64(a[j]) - np.float64(b[j])
+            part += libdevice.dmul_rn(gap, gap)
+        total += part
+    return total

@@ -86,3 +86,4 @@ def pytest_configure():
     kernelapi.FakeCUDAShared.array = shared_array
     kernel.BlockThread.is_alive, kernel.BlockThread.run = _is_alive, _run
     libdevice.dmul_rn, libdevice.rint = np.multiply, np.rint
+    libdevice.llrint = lambda x: np.int64(np.rint(x))
