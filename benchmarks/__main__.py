@@ -11,7 +11,7 @@ USUAL = ["first_call", "training", "other_inputs", "million", "predict", "scalin
 USUAL += ["online", "networks", "ranks"]
 LONG = ["whole_job", "hundred_million", "paper", "held_out", "clusters", "resolution"]
 LONG += ["classifiers", "redshifts", "pictures", "formats", "sparse", "assign", "gpu"]
-LONG += ["options", "features", "interfaces", "outliers", "similar"]
+LONG += ["options", "features", "interfaces", "outliers", "similar", "whole_tasks"]
 
 
 @click.command(help=f"Without NAMES, runs {', '.join(USUAL)}.")

@@ -28,9 +28,13 @@ class NeuronTally(NamedTuple):
         """An entry for each row that has a neuron, from its place and any `topographic_error`."""
         names = placed.schema.names
         ones, neuron = np.ones(len(placed), np.int64), placed["neuron"]
-        totals = {"neuron": neuron, "hits": ones, "max_outlier_score": placed["outlier_score"]}
-        totals["total_distance"] = placed["distance"].cast(pa.float64())
-        totals["topographic_errors"] = placed["topographic_error"].cast(pa.int64())
+        totals = {
+            "neuron": neuron,
+            "hits": ones,
+            "total_distance": placed["distance"].cast(pa.float64()),
+            "topographic_errors": placed["topographic_error"].cast(pa.int64()),
+            "max_outlier_score": placed["outlier_score"],
+        }
         totals |= dict.fromkeys(["first_id", "last_id"], placed["id"]) if "id" in names else {}
         table, labels = pa.table(totals), None
         if "label" in names:
