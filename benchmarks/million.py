@@ -1,4 +1,4 @@
-"""A million neurons against fastersom's ten thousand."""
+"""A million neurons against fastersom's ten thousand, both for ten full epochs."""
 
 import math
 
@@ -12,9 +12,9 @@ def run() -> None:
     row("SOM, default schedule", "1000x1000", timed(lambda: SOM((1000, 1000)).fit(X))[0])
     widths = peers.widths(1000)
     row(
-        "SOM, fastersom's widths",
+        "SOM, ten full epochs",
         "1000x1000",
         timed(lambda: SOM((1000, 1000), sigma=widths).fit(X))[0],
     )
     seconds, batch, _ = peers.race("fastersom", X, X[:10_000].reshape(100, 100, -1), math.inf)
-    row(f"fastersom, batch {batch}", "100x100", seconds)
+    row(f"fastersom, ten full epochs, batch {batch}", "100x100", seconds)

@@ -54,6 +54,6 @@ def _keras(training, X: np.ndarray) -> float:
 
     network = training.network()
     model, X = plain_keras([*network.encoder, *network.decoder]), np.nan_to_num(network.inlet(X))
-    model.compile("adam", "mse")
+    model.compile("adam", "mse", steps_per_execution=32, jit_compile=True)
     model.fit(X, X, 128, verbose=0)
     return len(X) / timed(lambda: model.fit(X, X, 128, verbose=0))[0]

@@ -9,7 +9,7 @@ from benchmarks import inputs, peers
 from benchmarks.measure import figure, table, timed
 from dnm_spark import SOM
 
-SIDES = 30, 100, 300
+SIDES = 10, 30, 100, 300
 PATIENCE = 4  # seconds, past which a peer's time is extrapolated
 
 
@@ -45,7 +45,7 @@ def _compare(
     fastest = math.inf
     for peer in peers.installed():
         # The slower peers cost minutes even to sample on large maps.
-        if peer == "fastersom" or side <= (100 if everything else 30):
+        if peer == "fastersom" or (everything and side <= 100):
             patience = math.inf if everything and peer == "fastersom" else PATIENCE
             seconds, batch, codebook = peers.race(peer, X, start, patience)
             fastest = min(fastest, seconds)

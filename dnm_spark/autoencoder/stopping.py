@@ -7,6 +7,7 @@ from dnm_spark.settings import AutoencoderSettings
 # Small tables have short epochs, so these come as (epochs, steps), and the longer one counts.
 LIMIT = 200, 6400
 PATIENCE = 5, 320  # without a gain, after which the learning rate drops
+ENOUGH_PATIENCE = 1024  # steps; on a large table, fewer epochs tell as much
 
 SLOWDOWN = 0.3
 MAX_SLOWDOWNS = 2
@@ -26,7 +27,9 @@ class Stopping:
     def __init__(self, settings: AutoencoderSettings, steps_per_epoch: int) -> None:
         self.limit = settings.max_epochs or epochs_for(LIMIT, steps_per_epoch)
         self.losses: list[float] = []
-        self._patience, self._early = epochs_for(PATIENCE, steps_per_epoch), settings.early_stopping
+        enough = math.ceil(ENOUGH_PATIENCE / steps_per_epoch)
+        self._patience = min(epochs_for(PATIENCE, steps_per_epoch), enough)
+        self._early = settings.early_stopping
         self._mark, self._stale, self._slowdowns = math.inf, 0, 0
 
     def record(self, loss: float) -> None:

@@ -1,6 +1,7 @@
 """`figures/` and `report.html`, which is one file that works offline."""
 
 import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,10 @@ _NOTABLE = 0.5  # standard deviations
 def write_report(run: Run, out: Path) -> None:
     features = telling_features(run) if run.has_profiles else []
     planes = run.planes(features) if features else np.empty((0, run.lattice.size))
-    write_figures(run, features, planes, out / "figures")
+    with ThreadPoolExecutor(1) as pool:  # packing a large map's numbers leaves Python free to draw
+        packed = pool.submit(lambda: (layers(run, features, planes), example_ids(run)))
+        write_figures(run, features, planes, out / "figures")
+    shown, ids = packed.result()
 
     steps = np.linspace(0, 1, 256)
     palettes = {
@@ -38,8 +42,8 @@ def write_report(run: Run, out: Path) -> None:
         "cols": run.lattice.cols,
         "hex": run.lattice.topology == "hex",
         "palettes": {name: list(map(to_hex, colours)) for name, colours in palettes.items()},
-        "layers": layers(run, features, planes),
-        "ids": example_ids(run),
+        "layers": shown,
+        "ids": ids,
         "clusters": _clusters(run),
     }
     # Only Bokeh's JavaScript is used; importing its Python would add a second to every run.

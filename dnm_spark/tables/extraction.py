@@ -105,11 +105,12 @@ class Extractor:
     def _block(
         self, batch: pa.RecordBatch, names: tuple[str, ...]
     ) -> np.ndarray | sparse.csr_array:
-        if not names or not all(name in self.elements for name in names):
+        if names not in self._in_matrix:  # slow to work out for 20,000 genes
+            self._in_matrix[names] = np.array([self.elements.get(name, -1) for name in names])
+        if not names or (places := self._in_matrix[names]).min() < 0:
             return self._dense(batch, names)
         whole = as_sparse(batch[self._places[MATRIX]], MATRIX, len(self.elements))
-        places = [self.elements[name] for name in names]
-        chosen = whole if places == list(range(whole.shape[1])) else whole[:, places]
+        chosen = whole if np.array_equal(places, np.arange(whole.shape[1])) else whole[:, places]
         return chosen.astype(np.float64, copy=False)
 
     def _dense(self, batch: pa.RecordBatch, names: tuple[str, ...]) -> np.ndarray:
@@ -125,6 +126,11 @@ class Extractor:
             block = self._block(batch, tuple(within.values()))
             matrix[:, list(within)] = block if isinstance(block, np.ndarray) else block.toarray()
         return matrix
+
+    @cached_property
+    def _in_matrix(self) -> dict[tuple[str, ...], np.ndarray]:
+        """For each list of columns read so far, their places in the table's matrix, or -1."""
+        return {}
 
     @cached_property
     def _places(self) -> dict[str, int]:

@@ -19,13 +19,20 @@ from dnm_spark.autoencoder.worker import load_libraries, train_rank
 from dnm_spark.errors import DnmError
 from dnm_spark.model.checkpoints import Arrays, EpochCheckpoint
 from dnm_spark.settings import Settings
+from dnm_spark.som.compiled import all_cores
 from dnm_spark.spark.io.table import Selection
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack, unpack
 from dnm_spark.spark.runtime.barrier import rendezvous
 from dnm_spark.spark.runtime.driver import DriverFrame, LazySession
 from dnm_spark.spark.runtime.failures import SPARK_ERRORS, explanation
 from dnm_spark.spark.runtime.gpus import task_gpus
-from dnm_spark.spark.runtime.tasks import task_number, task_random, task_threads
+from dnm_spark.spark.runtime.tasks import (
+    is_one_machine,
+    task_number,
+    task_random,
+    task_slots,
+    task_threads,
+)
 from dnm_spark.storage.relay import post
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.preparation import Preparation
@@ -35,6 +42,7 @@ MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK = 4_000_000, 1_000_000_000
 
 ATTEMPTS = 3  # Spark itself never runs a failed barrier stage again
 _BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenly
+_WIDE, _MOST_THREADS = 256, 8  # features, from which a step gains from several threads
 _BATCH_VALUES = 1 << 20
 _CAUSE = re.compile(r"\w+(?:Error|Exception): (?!An error|Exception|Job)(.*)")
 _NO_CHECKPOINT = EpochCheckpoint(None)
@@ -101,9 +109,12 @@ def train_ranks(
     state: Arrays | None = None,
 ) -> list[Trained]:
     """Run a rank on each partition of packed blocks, from a saved `state` if there is one."""
+    spark, spare = shards.sparkSession, 1
+    if sum(used) >= _WIDE and is_one_machine(spark):  # its other cores would stand idle
+        spare = min(task_slots(spark) or 1, all_cores(), _MOST_THREADS) // settings.workers
 
     def task(batches: Batches) -> Batches:
-        threads, gpus = task_threads(), task_gpus()
+        threads, gpus = max(task_threads(), spare), task_gpus()
         with rendezvous() if settings.workers > 1 else nullcontext():
             trained = train_rank(
                 unpack(batches), rows_each, used, settings, threads, on_epoch, state, gpus
