@@ -1,7 +1,6 @@
 """`outlier_score` against the distance to 20 nearest rows and Isolation Forest, and its cost."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,12 +11,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from benchmarks import inputs, odd_rows
-from benchmarks.measure import table
-from dnm_spark import SOM, Run, pipeline
-from dnm_spark.analysis.contents import ContentSums
-from dnm_spark.analysis.outliers import OutlierModel, Scorer
-from dnm_spark.som.rows import Rows
-from dnm_spark.som.summary import Sampling, summarise
+from benchmarks.measure import table, timed
+from dnm_spark import Run, pipeline
+from dnm_spark.som.compiled import all_cores
+from dnm_spark.som.search import Search
 
 METHODS = "Plain map", "Deep map", "20th neighbour", "Mean of 20", "Isolation Forest"
 
@@ -65,26 +62,13 @@ def _scores(old: odd_rows.Part, new: odd_rows.Part) -> Iterator[tuple[np.ndarray
 
 
 def cost() -> None:
-    row = table("1000x1000 neurons, seconds of CPU", "Rows", "Map", "Sums", "Learning", "Scores")
-    _seconds(inputs.jittered(110_000), (20, 20))  # loads the compiled code
-    for n_rows in 1_000_000, 5_000_000:
-        row(n_rows, *_seconds(inputs.jittered(n_rows), (1000, 1000)))
-
-
-def _seconds(X: np.ndarray, shape: tuple[int, int]) -> list[float]:
-    """The sums include a search for the BMUs. The scores use the one that places the rows."""
-    clock, pieces = [time.process_time()], np.array_split(np.arange(len(X)), len(X) // 100_000)
-    som = SOM(shape).fit(X)
-    clock.append(time.process_time())
-    adder = ContentSums.fitting(summarise(Rows(X), Sampling(0, 0, 1)), som.codebook_, "euclidean")
-    sums, bmus = np.zeros((som.lattice_.size, adder.columns), np.int64), som.predict(X)
-    for piece in pieces:
-        adder.add(sums, som.codebook_, Rows(X[piece]), bmus[piece])
-    contents = adder.contents(sums, som.codebook_)
-    clock.append(time.process_time())
-    model = OutlierModel.learn(contents, shape)
-    clock.append(time.process_time())
-    scorer = Scorer(model, shape)
-    for piece in pieces:
-        scorer.scores(X[piece], bmus[piece])
-    return np.diff([*clock, time.process_time()]).tolist()
+    """What clusters, profiles and outlier scores add to a map of a million neurons."""
+    row = table("1000x1000 neurons: seconds", "Rows", "Map", "Results", "Of those, one search")
+    with tempfile.TemporaryDirectory() as folder:
+        rows = inputs.write_jittered(Path(folder, "rows"), n_rows := 5_000_000, as_array=False)
+        settings, out = {"autoencoder": "none", "map": "1000x1000"}, Path(folder, "run")
+        seconds = pipeline.fit(rows, out, settings, pipeline.Options(quiet=True))["seconds"]
+        latent = np.stack(pd.read_parquet(out / "latent").latent)
+        search = Search(Run(out).model.codebook, threads=all_cores())
+    searching, _ = timed(lambda: search.nearest(latent, count=2))
+    row(n_rows, seconds["map"], seconds["results"], searching)

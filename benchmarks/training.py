@@ -46,7 +46,7 @@ def _compare(
     for peer in peers.installed():
         # The slower peers cost minutes even to sample on large maps.
         if peer == "fastersom" or (everything and side <= 100):
-            patience = math.inf if everything and peer == "fastersom" else PATIENCE
+            patience = 15 if everything and peer == "fastersom" else PATIENCE
             seconds, batch, codebook = peers.race(peer, X, start, patience)
             fastest = min(fastest, seconds)
             shown = ("~" if codebook is None else "") + figure(seconds)

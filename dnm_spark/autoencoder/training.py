@@ -78,7 +78,7 @@ class Training:
                     on_epoch(EpochReport(number, stopping.limit, loss, stopping.finished, gathered))
         if self._settings.early_stopping:
             self.steps.assign(best)
-            self._learn_rare_groups(len(stopping.losses) * feed.rounds // 8)
+            self._learn_rare_groups(len(stopping.losses) * feed.rounds // 4)
         if self._settings.cluster_weight:
             self._fine_tune()
         unexplained, network = self._validate()[1], self.without_constants(self.network())
