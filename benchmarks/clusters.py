@@ -135,12 +135,10 @@ def _for_peers(path: Path, settings: dict[str, Any]) -> tuple[Any, np.ndarray]:
 
 
 def _flowsom(X: np.ndarray, n_classes: int) -> np.ndarray:
-    import anndata
-    import flowsom
-    import loguru
+    """Its model alone, since the tables that `FlowSOM` derives from that fail under pandas 3."""
+    from flowsom.models import FlowSOMEstimator
 
-    loguru.logger.remove()
-    return flowsom.FlowSOM(anndata.AnnData(X), n_clusters=n_classes, seed=0).metacluster_labels
+    return FlowSOMEstimator(xdim=10, ydim=10, rlen=10, n_clusters=n_classes, seed=0).fit_predict(X)
 
 
 def _parc(X: np.ndarray, _: int) -> np.ndarray:

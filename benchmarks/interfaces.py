@@ -65,6 +65,7 @@ def jobs(folder: Path) -> None:
         found = {
             "SOM.fit": timed(partial(SOM(shape).fit, values))[0],
             "dnm fit": timed(partial(_call, DNM, "fit", *flags))[0],
+            "dnm fit --master": timed(partial(_call, DNM, "fit", *flags, "--master=local[2]"))[0],
             "spark-submit": timed(partial(_call, *submit, *flags))[0],
         }
         for connect in False, True:
