@@ -1,6 +1,6 @@
 """Dot products of many rows with many points, in 16-bit integers, with a bound on their error.
 
-Each vector is scaled so that its longest block of features has length 32,767, and rounded. A
+Each vector is scaled so that its longest block's length just fits in 16 bits, and rounded. A
 block's dot product then fits in 32 bits, and is exact but for that rounding.
 """
 

@@ -99,10 +99,8 @@ def new_screen(neurons: np.ndarray, n_directions: int, threads: int) -> Screen:
             halves[own] = np.einsum("ij,ij->i", vectors, vectors) / 2
             rounded = rounded_from(leading.short_vectors(vectors) if leading else vectors)
             panel.pairs[tiles], units = as_panel(rounded, len(vectors), width)
-            panel.units[own.start :][: len(units)], errors[own] = (
-                units,
-                rounded.errors[: len(vectors)],
-            )
+            panel.units[own.start :][: len(units)] = units
+            errors[own] = rounded.errors[: len(vectors)]
 
     with one_blas_thread() if n_directions else nullcontext():
         leading = leading_directions(neurons, origin, scale, n_directions) if n_directions else None
@@ -186,10 +184,8 @@ def _bound(screen: Screen, scratch: Scratch, r: int) -> None:
     """Turn a row's products into its lower bounds."""
     # 2 x.w errs by at most 2 error |x| |w|, which is at most error (ratio |x|^2 + |w|^2 / ratio).
     error, square = 1.02 * (scratch.short.errors[r] + screen.error), scratch.whole.squares[r]
-    ratio, certain = (
-        max(screen.length / math.sqrt(square), 4 * error),
-        1 - float_error(len(screen.origin)),
-    )
+    ratio = max(screen.length / math.sqrt(square), 4 * error)
+    certain = 1 - float_error(len(screen.origin))
     scratch.common[r] = square * (certain - error * ratio) / 2 - 2 * TINY
     share, start = splat(certain - error / ratio), r * len(screen.halves)
     least = second = splat(np.inf)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from pyspark.sql import SparkSession
 
 from dnm_spark.spark.runtime.cleanup import at_exit
-from dnm_spark.spark.runtime.driver import LazySession
+from dnm_spark.spark.runtime.driver import runs_in_driver
 from dnm_spark.spark.runtime.tasks import is_connect
 
 T = TypeVar("T")
@@ -29,9 +29,8 @@ def broadcast(spark: SparkSession, value: T, n_bytes: int) -> Callable[[], T]:
 
     The executors' copies are freed when any enclosing `spark_work` ends.
     """
-    if isinstance(spark, LazySession) and spark.in_driver:
-        return lambda: value
-    if n_bytes <= (_CONNECT_CLOSURE_BYTES if is_connect(spark) else _CLOSURE_BYTES):
+    most = _CONNECT_CLOSURE_BYTES if is_connect(spark) else _CLOSURE_BYTES
+    if n_bytes <= most or runs_in_driver(spark):
         return lambda: value
     if not is_connect(spark):
         variable = spark.sparkContext.broadcast(value)

@@ -13,7 +13,7 @@ from dnm_spark.errors import DnmError
 
 
 class ChildProcess:
-    """Runs functions one at a time, on one thread as a Spark task would."""
+    """Runs functions one at a time. As in a Spark task, its libraries start on one thread."""
 
     def __init__(self) -> None:
         self._pool = ProcessPoolExecutor(

@@ -71,6 +71,11 @@ class LazySession:
         return self._stack.enter_context(closing(ChildProcess()))
 
 
+def runs_in_driver(spark: SparkSession) -> bool:
+    """Whether this session would run a small table's tasks in the driver."""
+    return isinstance(spark, LazySession) and spark.in_driver
+
+
 @dataclass(frozen=True)
 class DriverFrame:
     """The few methods of a DataFrame that the stages use on packed rows, run in the driver."""

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ from dnm_spark.som.compiled import all_cores
 from dnm_spark.spark.io.table import Selection
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack, unpack
 from dnm_spark.spark.runtime.barrier import rendezvous
-from dnm_spark.spark.runtime.driver import DriverFrame, LazySession
+from dnm_spark.spark.runtime.driver import DriverFrame, LazySession, runs_in_driver
 from dnm_spark.spark.runtime.failures import SPARK_ERRORS, explanation
 from dnm_spark.spark.runtime.gpus import task_gpus
 from dnm_spark.spark.runtime.tasks import (
@@ -83,8 +84,8 @@ def train_autoencoder(
 
 def load_ahead(spark: SparkSession) -> None:
     """Where training will need no Spark, load TensorFlow while the table is being prepared."""
-    if isinstance(spark, LazySession) and spark.in_driver:
-        spark.child.begin(load_libraries)
+    if runs_in_driver(spark):
+        cast(LazySession, spark).child.begin(load_libraries)
 
 
 class _Watch:
