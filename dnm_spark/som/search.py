@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -19,6 +20,9 @@ Metric = Literal["euclidean", "cosine", "manhattan"]
 NO_NEURON = -1
 
 _ROWS_SORTED_TOGETHER = 1 << 19
+_TRIAL_ROWS = 2048
+_HANDICAP = 1.2  # a k-d tree gains more than tiles do from many rows at once
+_FEWEST_TO_RACE = 150_000  # neurons; a smaller map gains nothing from a k-d tree
 
 
 class Matches(NamedTuple):
@@ -55,6 +59,7 @@ class Search:
             codebook = np.nan_to_num(unit_length(codebook), copy=False)
         self._codebook, self._building = codebook, threading.RLock()
         self._built: dict[object, Any] = {}
+        self._n_searched, self._has_raced = 0, False
 
     def nearest(
         self,
@@ -74,7 +79,11 @@ class Search:
         if kind == bounds.PLAIN:
             screens = screen.worth_trying(read_only(self._codebook), len(values), count)
         # What is needed first is built now, while every thread is free to help.
-        _ = self._screen(screens[0]) if screens else self._regions(kind)
+        _ = self._screen(screens[0]) if screens else self._regions(self._tiles, kind)
+        self._n_searched += len(values)
+        repays = _FEWEST_TO_RACE <= self.n_neurons <= 3 * self._n_searched
+        if repays and kind == bounds.PLAIN and not screens and len(values) >= 16 * _TRIAL_ROWS:
+            self._race(read_only(values[:: len(values) // _TRIAL_ROWS]), count)
 
         def search(start: int, stop: int) -> None:
             for first in range(start, stop, _ROWS_SORTED_TOGETHER):
@@ -83,6 +92,27 @@ class Search:
 
         in_parallel(search, len(values), self.threads, grain=max(8192 // values.shape[1], 64))
         return Matches(best, distances)
+
+    def _race(self, values: np.ndarray, count: int) -> None:
+        """Time some rows on the lattice's tiles and on a k-d tree, and keep the faster.
+
+        A fine map of clustered rows is so crumpled that its large tiles overlap. Either tree gives
+        the same answers.
+        """
+        answers = np.empty((len(values), count), np.int32), np.empty((len(values), count))
+
+        def seconds(tiles: Tiles) -> float:
+            for _ in range(2):  # the first run builds the bounds and fills the cache
+                start = time.thread_time()
+                self._descend(tiles, values, values[:0], np.arange(len(values)), *answers)
+            return time.thread_time() - start
+
+        with self._building:
+            if self._tiles.is_sheet and not self._has_raced:
+                other = self._new_tiles(regrouped=True)
+                if seconds(other) < _HANDICAP * seconds(self._tiles):
+                    self._built["tiles"] = other
+            self._has_raced = True
 
     def _fill(
         self,
@@ -96,11 +126,22 @@ class Search:
         for n_directions in screens:
             if len(left):
                 left = screen.search(self._screen(n_directions), values, left, best, distances)
-        for kind, rows in zip(
-            self._kinds(errors), _complete_and_partial(values, left), strict=True
-        ):
+        if len(left):
+            self._descend(self._tiles, values, errors, left, best, distances)
+        self._to_metric(distances)
+
+    def _descend(
+        self,
+        tiles: Tiles,
+        values: np.ndarray,
+        errors: np.ndarray,
+        among: np.ndarray,
+        best: np.ndarray,
+        distances: np.ndarray,
+    ) -> None:
+        by_kind = zip(self._kinds(errors), _complete_and_partial(values, among), strict=True)
+        for kind, rows in by_kind:
             if len(rows):
-                tiles, seeds = self._tiles, np.empty(len(values), np.int32)
                 query = descent.Query(
                     kind=kind,
                     values=values,
@@ -109,15 +150,14 @@ class Search:
                     origin=tiles.origin,
                     scale=tiles.scale,
                     centres=tiles.centres,
-                    flat=self._flat(kind),
-                    regions=self._regions(kind),
+                    flat=tiles.uses_discs(kind),
+                    regions=self._regions(tiles, kind),
                     live=tiles.live,
-                    seeds=seeds,
+                    seeds=np.empty(len(values), np.int32),
                     best=best,
                     distances=distances,
                 )
                 descent.search(query, tiles.tree, descent.new_chunk(tiles, best.shape[1]), rows)
-        self._to_metric(distances)
 
     def _kinds(self, errors: np.ndarray) -> tuple[int, int]:
         """The kinds of distance for complete rows and for rows with missing values."""
@@ -129,19 +169,16 @@ class Search:
         elif self.metric == "cosine":
             distances /= 2
 
-    def _flat(self, kind: int) -> bool:
-        """Whether tiles are bounded by discs. Otherwise they are bounded by boxes."""
-        return kind == bounds.PLAIN and self._tiles.is_sheet
-
-    def _regions(self, kind: int) -> np.ndarray:
+    def _regions(self, tiles: Tiles, kind: int) -> np.ndarray:
         with self._building:
-            return self._tiles.discs if self._flat(kind) else self._tiles.boxes
+            return tiles.discs if tiles.uses_discs(kind) else tiles.boxes
 
     @property
     def _tiles(self) -> Tiles:
-        return self._once(
-            "tiles", lambda: Tiles(self._codebook, self.threads, self.metric != "cosine")
-        )
+        return self._once("tiles", self._new_tiles)
+
+    def _new_tiles(self, regrouped: bool = False) -> Tiles:
+        return Tiles(self._codebook, self.threads, self.metric != "cosine", regrouped)
 
     def _screen(self, n_directions: int) -> screen.Screen:
         neurons = read_only(self._codebook).reshape(self.n_neurons, -1)

@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from dnm_spark.som import lanes, regroup
+from dnm_spark.som.bounds import PLAIN
 from dnm_spark.som.compiled import in_parallel, kernel, read_only, step
 from dnm_spark.som.lanes import WIDTH, load
 from dnm_spark.som.regions import DISC_EXTENTS, fill_box, fill_disc
@@ -31,16 +32,18 @@ def aligned(*shape: int) -> np.ndarray:
 class Tiles:
     """The tree over one `codebook`, (rows, cols, features) or scattered points (n, features).
 
-    Cost: neurons x depth.
+    With `regrouped` even a sheet is treated as scattered points. Cost: neurons x depth.
     """
 
-    def __init__(self, codebook: np.ndarray, threads: int, shift: bool = True) -> None:
+    def __init__(
+        self, codebook: np.ndarray, threads: int, shift: bool = True, regrouped: bool = False
+    ) -> None:
         scattered = codebook.ndim == 2
         rows, cols, n_features = (1,) * scattered + codebook.shape
         self.threads = threads
         self.neurons = read_only(codebook).reshape(-1, n_features)
         #: Whether the leaves are tiles of a smooth sheet, and not the cells of a k-d tree
-        self.is_sheet = not (scattered or regroup.worth_regrouping(self.neurons))
+        self.is_sheet = not (scattered or regrouped or regroup.worth_regrouping(self.neurons))
         self.tree = tree_shape(rows, cols)
         if not self.is_sheet:
             self.tree = regroup.regrouped(self.tree, self.neurons, threads)
@@ -48,6 +51,10 @@ class Tiles:
         #: `centres` (tiles, features, 16): a leaf's neurons, or the centres of a group's tiles;
         #: `live` (tiles,): mask of the children that can hold a best or second-best unit
         self.centres, self.live = self._filled(0 if scattered else cols)
+
+    def uses_discs(self, kind: int) -> bool:
+        """Whether this kind of distance is bounded by `discs`, and not by `boxes`."""
+        return kind == PLAIN and self.is_sheet
 
     @cached_property
     def discs(self) -> np.ndarray:

@@ -112,6 +112,18 @@ def test_many_rows_on_two_threads(rng, metric):
     assert_exhaustive(rng.normal(size=(5000, 4)), sheet(rng, 33, 21, 4, 0.01), metric, threads=2)
 
 
+@pytest.mark.parametrize("handicap", [0, np.inf])
+def test_either_tree_of_a_large_map_gives_the_same_answers(rng, monkeypatch, handicap):
+    monkeypatch.setattr("dnm_spark.som.search._HANDICAP", handicap)
+    codebook, X = sheet(rng, 400, 400, 4, 0.001), rng.normal(size=(60_000, 4))
+    X[::7, 0] = np.nan
+    search = Search(codebook, threads=2)
+    found = search.nearest(X, count=2)
+    assert search._tiles.is_sheet == (handicap == 0)
+    expected = reference.distances(X[:100], codebook, "euclidean", None)
+    np.testing.assert_array_equal(found.neurons[:100], np.argsort(expected, axis=1)[:, :2])
+
+
 def test_outliers_that_overflow_float32(rng):
     codebook = sheet(rng, 20, 20, 3, 0.01)
     assert_exhaustive(rng.normal(size=(20, 3)) * 1e60, codebook)

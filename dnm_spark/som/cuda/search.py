@@ -122,10 +122,8 @@ class CudaSearch(Search):
         launch(descent.sort, blocks, _SORTING_THREADS, query.bins, ranks, upload(starts), order)
         return order, starts[:: tree.n_leaves].tolist()
 
-    def _flat(self, kind: int) -> bool:
-        return kind == bounds.PLAIN
-
     def _regions_on_gpu(self, kind: int) -> Any:
         if kind not in self._uploaded_regions:
-            self._uploaded_regions[kind] = upload(self._regions(kind).ravel())
+            regions = self._tiles.discs if kind == bounds.PLAIN else self._tiles.boxes
+            self._uploaded_regions[kind] = upload(regions.ravel())
         return self._uploaded_regions[kind]
