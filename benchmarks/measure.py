@@ -22,15 +22,18 @@ def timed(work: Callable[[], T], spend: float = 1.5, most: int = 9) -> tuple[flo
 
 
 @contextmanager
-def peak_memory() -> Iterator[Callable[[], float]]:
-    """Gives the highest resident memory so far of this process and all below it, in GB."""
+def peak_memory(own: bool = True) -> Iterator[Callable[[], float]]:
+    """Gives the highest resident memory so far of all processes below this, in GB.
+
+    With `own`, this one counts too.
+    """
     peak, finished = 0, threading.Event()
 
     def watch() -> None:
         nonlocal peak
         while not finished.wait(0.25):
             with suppress(psutil.Error):
-                family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+                family = [psutil.Process()] * own + psutil.Process().children(recursive=True)
                 peak = max(peak, sum(process.memory_info().rss for process in family))
 
     threading.Thread(target=watch, daemon=True).start()

@@ -21,7 +21,7 @@ def submit(n_rows: int, n_features: int, *flags: str) -> None:
         command = ["spark-submit", "--master", "local[2]", "--properties-file", "conf/spark.conf"]
         command += ["jobs/fit.py", str(rows), *flags, "--out", f"{folder}/run"]
         env = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"}
-        with peak_memory() as peak:
+        with peak_memory(own=False) as peak:
             total, _ = timed(
                 lambda: subprocess.run(command, cwd=Path(__file__).parents[1], env=env, check=True)
             )

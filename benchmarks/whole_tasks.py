@@ -102,6 +102,6 @@ def _race(
 def _timed(*arguments: object) -> tuple[float, float]:
     """The seconds and the peak memory of a Python process."""
     command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
-    with peak_memory() as peak:
+    with peak_memory(own=False) as peak:
         subprocess.run(command, check=True, capture_output=True, timeout=PATIENCE)
     return time.perf_counter() - start, peak()

@@ -19,7 +19,7 @@ from dnm_spark.som.search import Search
 
 ENOUGH_ROWS = 20
 FOLDS = 10
-_CHUNK = 1 << 16
+_CHUNK = 1 << 17
 
 
 def folds_of(vectors: np.ndarray) -> np.ndarray:
@@ -45,11 +45,10 @@ class _Borrowing:
         if not len(bmus):
             raise DnmError("The reference has no row with both a place on the map and a value.")
         repeats = np.ones(len(bmus)) if repeats is None else repeats
-        _, self._groups = np.unique(bmus, return_inverse=True)
+        self._groups = (np.cumsum(np.bincount(bmus) > 0) - 1)[bmus]
         self._counts = np.bincount(self._groups, repeats)
-        members = sparse.csr_array(
-            (repeats / self._counts[self._groups], (self._groups, range(len(bmus))))
-        )
+        shares = repeats / self._counts[self._groups]
+        members = sparse.csc_array((shares, self._groups, np.arange(len(bmus) + 1)))
         self._centres = (members @ vectors.astype(np.float64)).astype(vectors.dtype)
         self._search: Search | None = None
 

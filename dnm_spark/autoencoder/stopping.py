@@ -15,6 +15,9 @@ MAX_SLOWDOWNS = 2
 # A gain is this share of the loss, plus this share of the data's variance.
 RELATIVE_GAIN, ABSOLUTE_GAIN = 0.005, 1e-4
 
+#: A code as long as the rows has only the identity to learn, and has done so at this loss.
+IDENTITY_LOSS = 1e-3
+
 
 def epochs_for(length: tuple[int, int], steps_per_epoch: int) -> int:
     """Convert a length given as (epochs, steps) to epochs, by the longer of the two."""
@@ -24,7 +27,10 @@ def epochs_for(length: tuple[int, int], steps_per_epoch: int) -> int:
 class Stopping:
     """Early stopping and the learning rate's schedule, from each epoch's validation loss."""
 
-    def __init__(self, settings: AutoencoderSettings, steps_per_epoch: int) -> None:
+    def __init__(
+        self, settings: AutoencoderSettings, steps_per_epoch: int, compresses: bool = True
+    ) -> None:
+        self._good_enough = -math.inf if compresses else IDENTITY_LOSS
         self.limit = settings.max_epochs or epochs_for(LIMIT, steps_per_epoch)
         self.losses: list[float] = []
         enough = math.ceil(ENOUGH_PATIENCE / steps_per_epoch)
@@ -51,4 +57,5 @@ class Stopping:
 
     @property
     def finished(self) -> bool:
-        return len(self.losses) >= self.limit or (self._early and self._slowdowns > MAX_SLOWDOWNS)
+        has_learned = self._slowdowns > MAX_SLOWDOWNS or self._mark < self._good_enough
+        return len(self.losses) >= self.limit or (self._early and has_learned)

@@ -54,7 +54,8 @@ class Training:
         With an `EpochReport.state`, training goes on from there, exactly as it would have.
         """
         feed, best = self.feed, None
-        stopping = Stopping(self._settings, feed.rounds * feed.steps)
+        compresses = self._settings.n_latent(n_features := len(feed.inlet.mean)) < n_features
+        stopping = Stopping(self._settings, feed.rounds * feed.steps, compresses)
         if state:
             best = state["best"]
             self.steps.restore(state)
