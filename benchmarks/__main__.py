@@ -10,8 +10,9 @@ from dnm_spark.som.compiled import all_cores
 USUAL = ["first_call", "training", "other_inputs", "million", "predict", "scaling", "on_spark"]
 USUAL += ["online", "networks", "ranks"]
 LONG = ["whole_job", "hundred_million", "paper", "held_out", "clusters", "resolution"]
-LONG += ["classifiers", "redshifts", "pictures", "formats", "sparse", "assign", "gpu"]
+LONG += ["classifiers", "redshifts", "pictures", "formats", "atlases", "assign", "gpu"]
 LONG += ["options", "features", "interfaces", "outliers", "similar", "whole_tasks"]
+LONG += ["genomics"]
 
 
 @click.command(help=f"Without NAMES, runs {', '.join(USUAL)}.")

@@ -29,8 +29,14 @@ from dnm_spark.errors import DnmError
 if TYPE_CHECKING:
     from dnm_spark.som.plan import Plan
 
-AutoencoderKind = Literal["basic", "sparse", "contractive", "denoising", "conv", "none"]
-AUTOENCODERS = get_args(AutoencoderKind)[:-1]
+AutoencoderKind = Literal[
+    "auto", "basic", "sparse", "contractive", "denoising", "conv", "pca", "none"
+]
+AUTOENCODERS = get_args(AutoencoderKind)[1:-1]
+
+_FIRST_STEPS = "colours", "asinh", "counts", "genotypes", "image"
+
+PRESETS = Path(__file__).with_name("presets")
 
 
 def listed(value: Any) -> Any:
@@ -91,16 +97,22 @@ class ReadSettings(_Group):
     part: Annotated[str, BeforeValidator(str)] | None = _setting(
         None,
         "Which table in a file: a FITS extension, a VOTable table, an HDF5 group, an FCS data set, "
-        "or of AnnData raw, layers/NAME or obsm/NAME. In files of one sample each, the column of "
-        "values.",
+        "of AnnData raw, layers/NAME or obsm/NAME, or a modality of MuData. In files of one sample "
+        "each, the column of values.",
         "NAME",
     )
     transpose: bool = _setting(
         False,
-        "Swap rows and columns, as a table of genes by samples needs. GCT and VCF are read with "
-        "a row per sample unless this is given.",
+        "Swap rows and columns, as a table of genes by samples needs. GCT, VCF and PLINK are read "
+        "with a row per sample unless this is given.",
     )
     compensate: bool = _setting(False, "Apply an FCS file's spillover matrix, if it has one.")
+    annotations: Annotated[str, BeforeValidator(str)] | None = _setting(
+        None,
+        "A sample sheet. Its columns are joined to the rows by source file or by a key column, and "
+        "can be the label, the batch and so on.",
+        "FILE",
+    )
 
 
 class TableSettings(ReadSettings):
@@ -118,6 +130,15 @@ class TableSettings(ReadSettings):
     )
     label: str | None = _setting(None, "Class column. It is never used in training.", "COL")
     weight: str | None = _setting(None, "Column of row weights.", "COL")
+    batch: str | None = _setting(
+        None, "Column of samples, sites or instruments whose differences are taken out.", "COL"
+    )
+    where: str | None = _setting(
+        None,
+        "Train on the rows that meet this condition; the others get a reason in place of a neuron. "
+        "Of counts it can use total_counts, n_genes and mito_share.",
+        "SQL",
+    )
     errors: Names = _setting(
         [],
         "Measurement errors, for chi-square distances: one per band and feature, in their order, "
@@ -137,11 +158,19 @@ class TableSettings(ReadSettings):
     counts: bool | None = _setting(
         None,
         "The features are counts: scale each row to a total of 10,000, and take log1p. "
-        "Default: if they are a sparse matrix of whole numbers.",
+        "Default: if they are a matrix of whole numbers, many of them zero.",
+    )
+    genotypes: bool | None = _setting(
+        None,
+        "The features are dosages from 0 to 2: keep every common variant, and scale it by its "
+        "allele frequency. Default: for VCF and PLINK, unless another scaling or choice is given.",
+    )
+    min_maf: Annotated[float, Field(ge=0, le=0.5)] = _setting(
+        0.01, "Of genotypes, the lowest minor allele frequency that is kept.", "X"
     )
     most_variable: NonNegativeInt | None = _setting(
         None,
-        "Keep only this many features, those of greatest variance; 0 keeps all. "
+        "Keep only this many features, those that vary most within batches; 0 keeps all. "
         "Default: 2,000 of counts, or of a named matrix that is sparse or over 5,000 wide.",
         "N",
     )
@@ -159,8 +188,8 @@ class TableSettings(ReadSettings):
     scale: Literal["auto", "standard", "robust", "minmax", "shared", "none"] = _setting(
         "auto",
         "Scale each feature by its variance, its quartiles or its range; divide all by one shared "
-        "spread; or leave them. auto is shared for images, counts and the most variable "
-        "features, and otherwise standard.",
+        "spread; or leave them. auto is shared for images, counts, embeddings and the most "
+        "variable features, and otherwise standard.",
     )
 
 
@@ -168,15 +197,24 @@ class AutoencoderSettings(_Group):
     """The autoencoder's architecture and training."""
 
     autoencoder: AutoencoderKind = _setting(
-        "basic", "The network in front of the map; none is a plain SOM."
+        "auto",
+        "The network in front of the map; pca is a linear one, and none a plain SOM. auto is pca "
+        "for genotypes, and otherwise basic.",
+    )
+    loss: Literal["auto", "squared", "counts"] = _setting(
+        "auto",
+        "The reconstruction's loss. counts is a negative binomial likelihood, which auto is for "
+        "counts and a dense network.",
     )
     latent: PositiveInt | None = _setting(
-        None, "Length of the latent vectors. Default: 12, or the number of features if fewer.", "N"
+        None,
+        "Length of the latent vectors. Default: 12, or for pca 30, or the features if fewer.",
+        "N",
     )
     hidden: Counts | None = _setting(
         None,
         "Widths of a dense encoder's hidden layers, or none. Default: 64 up to 16 features; then "
-        "four times the features, at most 256, and 64.",
+        "four times the features, at most 256, and 64. With the loss counts, 128.",
         "N,N",
     )
     filters: Annotated[Counts, Field(min_length=1, max_length=16)] = _setting(
@@ -199,7 +237,7 @@ class AutoencoderSettings(_Group):
     neighbour_weight: NonNegativeFloat | None = _setting(
         None,
         "Weight of the term that keeps near rows near. Default: 32 / features, from 0.04 to 0.5; "
-        "0 if the latent vectors are as long as the rows.",
+        "0.01 with the loss counts; 0 if the latent vectors are as long as the rows.",
         "X",
     )
     cluster_weight: NonNegativeFloat = _setting(
@@ -212,6 +250,16 @@ class AutoencoderSettings(_Group):
     early_stopping: bool = _setting(True, "Stop when the validation loss stalls.")
     batch_size: PositiveInt = _setting(128, "Rows per step and rank.", "N")
     learning_rate: PositiveFloat = _setting(0.003, "Adam's first learning rate.", "X")
+
+    @property
+    def needs_ranks(self) -> bool:
+        """Whether a network is, or may be, trained by TensorFlow."""
+        return self.autoencoder not in ("none", "pca")
+
+    @property
+    def may_use_likelihood(self) -> bool:
+        """Whether a table of counts is trained on with their likelihood."""
+        return self.loss != "squared" and self.needs_ranks and not self.convolutional
 
     @property
     def convolutional(self) -> bool:
@@ -229,19 +277,23 @@ class AutoencoderSettings(_Group):
 
     def n_latent(self, n_features: int) -> int:
         """The length of the vectors that the map sees, for a table of `n_features`."""
-        return n_features if self.autoencoder == "none" else self.latent or min(12, n_features)
+        usual = min(30 if self.autoencoder == "pca" else 12, n_features)
+        return n_features if self.autoencoder == "none" else self.latent or usual
 
     def hidden_widths(self, n_features: int) -> list[int]:
         """The widths of the encoder's hidden layers, as given or by default."""
         if self.hidden is not None:
             return self.hidden
+        if self.loss == "counts":
+            return [128]
         return [min(4 * n_features, 256), 64] if n_features > 16 else [64]
 
     def neighbours_weigh(self, n_features: int) -> float:
         """The weight of the neighbour term, as given or by default."""
         if self.neighbour_weight is not None:
             return self.neighbour_weight
-        return min(max(32 / n_features, 0.04), 0.5) * (self.n_latent(n_features) < n_features)
+        weight = 0.01 if self.loss == "counts" else min(max(32 / n_features, 0.04), 0.5)
+        return weight * (self.n_latent(n_features) < n_features)
 
 
 class MapSettings(_Group):
@@ -280,7 +332,7 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
     def _agree(self) -> Self:
         if self.errors and (self.autoencoder != "none" or self.metric != "euclidean"):
             raise ValueError("errors need --autoencoder none and the euclidean metric")
-        steps = [name for name in ("colours", "asinh", "counts", "image") if getattr(self, name)]
+        steps = [name for name in _FIRST_STEPS if getattr(self, name)]
         if len(steps) > 1:
             raise ValueError(f"give {steps[0]} or {steps[1]}, not both")
         for first, others in {
@@ -288,6 +340,7 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
             "image": ("one_hot", "most_variable"),
             "most_variable": ("colours", "asinh", "missing_codes"),
             "counts": ("missing_codes",),
+            "genotypes": ("errors", "one_hot", "most_variable", "missing_codes"),
         }.items():
             if getattr(self, first) and (clash := [n for n in others if getattr(self, n)]):
                 raise ValueError(f"give {first} or {clash[0]}, not both")
@@ -314,7 +367,7 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """These settings with `values` laid over them. Any fault is one clear line."""
         try:
-            return Settings(**self.model_dump() | dict(values))
+            return Settings(**self.model_dump() | with_config(values))
         except ValidationError as error:
             fault = error.errors()[0]
         problem = fault["msg"].removeprefix("Value error, ")
@@ -328,10 +381,16 @@ class Settings(MapSettings, AutoencoderSettings, TableSettings):
         raise DnmError(f"Bad value {values.get(name)!r} for {name}: {problem}.")
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """Read settings from a TOML file, for `Settings.changed`."""
+def with_config(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `values` over the settings of their `config`, a TOML file or the name of a preset."""
+    values = dict(values)
+    if (name := values.pop("config", None)) is None:
+        return values
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
+    path = presets.get(str(name).casefold().replace("-", "_")) if not Path(name).is_file() else None
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        read = tomllib.loads((path or Path(name)).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise DnmError(f"Cannot read the settings in {path}: {error}.") from None
-    return {key.replace("-", "_"): value for key, value in values.items()}
+        hint = f" The presets are {', '.join(presets)}." if isinstance(error, OSError) else ""
+        raise DnmError(f"Cannot read the settings in {name}: {error}.{hint}") from None
+    return {key.replace("-", "_"): value for key, value in read.items()} | values

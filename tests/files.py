@@ -30,7 +30,7 @@ def read(path, pieces=3, table_bytes=200, **settings):
 
 
 def common_schema(tables):
-    return merged([Member(table.schema) for table in tables], "").checked()
+    return merged([Member(table.schema) for table in tables], "", rewritten=True).checked()
 
 
 def features(table):

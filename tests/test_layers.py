@@ -28,7 +28,9 @@ def imported(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", sorted(path.stem for path in PACKAGE.glob("[a-z]*")))
+@pytest.mark.parametrize(
+    "layer", sorted(path.stem for path in PACKAGE.glob("[a-z]*") if path.name != "presets")
+)
 def test_a_layer_imports_only_lower_ones(layer):
     files = [*PACKAGE.glob(f"{layer}.py"), *(PACKAGE / layer).rglob("*.py")]
     names = {tuple(name.split(".")[:2]) for file in files for name in imported(file)}

@@ -3,17 +3,25 @@
 import math
 
 import keras
+import numpy as np
 
 from dnm_spark.autoencoder.convolution import Convolution
 from dnm_spark.autoencoder.grid import Grid
 from dnm_spark.autoencoder.network import Layer
 from dnm_spark.settings import AutoencoderSettings
 
+BATCH_CODE = 8  # numbers that the decoder learns for each batch
+
 
 class KerasAutoencoder:
-    """The encoder and the decoder that the settings describe, as trainable Keras models."""
+    """The encoder and the decoder that the settings describe, as trainable Keras models.
 
-    def __init__(self, n_features: int, grid: Grid | None, settings: AutoencoderSettings) -> None:
+    With `n_batches`, the decoder is also told each row's batch, so that the code need not say it.
+    """
+
+    def __init__(
+        self, n_features: int, grid: Grid | None, settings: AutoencoderSettings, n_batches: int = 0
+    ) -> None:
         down, up = _convolutional(grid, settings) if grid else _dense(n_features, settings)
         latent = settings.n_latent(n_features)
         # Biases above zero start ReLU units alive; with zeros a short code can lose most of them.
@@ -21,8 +29,21 @@ class KerasAutoencoder:
         code = keras.layers.Dense(latent, settings.latent_activation, bias_initializer=start)
         inputs = keras.Input((grid.width if grid else n_features,))
         self.encoder = keras.Sequential([inputs, *down, code])
-        self.decoder = keras.Sequential([keras.Input((latent,)), *up])
+        self.decoder = keras.Sequential(
+            [keras.Input((latent + BATCH_CODE * bool(n_batches),)), *up]
+        )
         self.variables = [*self.encoder.trainable_variables, *self.decoder.trainable_variables]
+        if n_batches:
+            self.batch_codes = keras.Variable(np.zeros((n_batches, BATCH_CODE), np.float32))
+            self.variables.append(self.batch_codes)
+
+    def decoder_arrays(self) -> list[Layer]:
+        """The decoder in plain arrays, as it is for the average batch."""
+        (first, *rest), latent = as_arrays(self.decoder), self.encoder.layers[-1].units
+        if len(first.kernel) > latent:
+            bias = first.bias + self.batch_codes.numpy().mean(axis=0) @ first.kernel[latent:]
+            first = first._replace(kernel=first.kernel[:latent], bias=bias)
+        return [first, *rest]
 
 
 def _dense(n_features: int, settings: AutoencoderSettings) -> tuple[list, list]:
@@ -31,7 +52,8 @@ def _dense(n_features: int, settings: AutoencoderSettings) -> tuple[list, list]:
         [keras.layers.Dense(width, settings.activation) for width in widths]
         for widths in (hidden, hidden[::-1])
     )
-    return down, [*up, keras.layers.Dense(n_features)]
+    start = "zeros" if settings.loss == "counts" else "glorot_uniform"
+    return down, [*up, keras.layers.Dense(n_features, kernel_initializer=start)]
 
 
 def _convolutional(grid: Grid, settings: AutoencoderSettings) -> tuple[list, list]:

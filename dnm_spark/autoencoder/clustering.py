@@ -23,7 +23,8 @@ def neurons_and_centres(
     The result is the same on every rank.
     """
     own = sample[: max(_ROWS // ranks.size, 1)]
-    gathered = ranks.gather(np.column_stack([network.encode(own[:, :-1]), own[:, -1]]))
+    codes = network.encode(own[:, : len(network.inlet.mean)])
+    gathered = ranks.gather(np.column_stack([codes, own[:, -1]]))
     latent, weights = np.ascontiguousarray(gathered[:, :-1]), gathered[:, -1].astype(np.float64)
 
     plan = Plan(SHAPE, seed=seed)

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from dnm_spark.autoencoder.architectures import KerasAutoencoder
+from dnm_spark.autoencoder.counts import CountBaseline, deviances
 from dnm_spark.autoencoder.network import Inlet
 from dnm_spark.settings import AutoencoderSettings
 
@@ -18,25 +19,36 @@ class TrainingBatch(NamedTuple):
     pairs: Any  # (2 x pairs, inputs): some rows, then a near neighbour of each
     noise: Any  # to add to the values and the pairs; (1, 1) zeros for none
     jitter: Any  # likewise for the codes, in units of their spread
+    totals: Any = None  # (rows,), of counts
+    batches: Any = None  # (rows,)
+    seen: Any = None  # for the values and the pairs: a mask of those that the encoder gets
 
 
 class Objective:
     """The loss function: the reconstruction error, plus the terms that the settings switch on."""
 
     def __init__(
-        self, model: KerasAutoencoder, inlet: Inlet, settings: AutoencoderSettings
+        self,
+        model: KerasAutoencoder,
+        inlet: Inlet,
+        settings: AutoencoderSettings,
+        baseline: CountBaseline | None = None,
     ) -> None:
+        self._baseline = baseline
         self.model, self._n_features, self._settings = model, len(inlet.places), settings
         self._mean, self._spread = inlet.placed(inlet.mean[None]), inlet.spread
         #: While fine-tuning: the map's neurons, and the centre of each one's cluster.
         self.map: tuple[tf.Variable, tf.Variable] | None = None
 
     def __call__(self, batch: TrainingBatch) -> tuple[tf.Tensor, tf.Tensor]:
-        """The loss, and the mean squared reconstruction error in it. Missing values count as 0."""
+        """The loss, and the reconstruction's part in it. Missing values count as 0."""
         model, settings, n = self.model, self._settings, batch.values.shape[0]
         given = (tf.concat([batch.values, batch.pairs], 0) - self._mean) / self._spread
         known = ~tf.math.is_nan(given)
         inputs = tf.where(known, given + batch.noise, 0.0)
+        if batch.seen is not None:
+            seen = tf.cast(batch.seen, tf.float32)
+            inputs *= seen / tf.maximum(tf.reduce_mean(seen), 1e-3)
         codes = model.encoder(inputs)
         latent = codes[:n]
 
@@ -44,11 +56,17 @@ class Objective:
             return tf.reduce_mean(per_row * batch.weights)
 
         blurred = latent
-        if batch.pairs.shape[0]:
+        if batch.pairs.shape[0] or self._baseline:
             variance = tf.reduce_mean(tf.math.reduce_variance(latent, 0))
             blurred += batch.jitter * tf.sqrt(variance + 1e-12)
-        errors = tf.where(known[:n], model.decoder(blurred) - given[:n], 0.0)
-        loss = unexplained = mean(tf.reduce_sum(tf.square(errors), 1)) / self._n_features
+        if batch.batches is not None:
+            blurred = tf.concat([blurred, tf.gather(model.batch_codes, batch.batches)], 1)
+        if self._baseline:
+            errors = self._deviances(batch, known[:n], model.decoder(blurred))
+        else:
+            errors = tf.square(tf.where(known[:n], model.decoder(blurred) - given[:n], 0.0))
+            errors /= self._n_features
+        loss = unexplained = mean(tf.reduce_sum(errors, 1))
         if settings.autoencoder == "sparse":
             loss += settings.penalty * mean(tf.reduce_sum(tf.abs(latent), 1))
         if settings.autoencoder == "contractive":
@@ -59,6 +77,14 @@ class Objective:
         if self.map:
             loss += settings.cluster_weight * mean(cluster_losses(latent, *self.map))
         return loss, unexplained
+
+    def _deviances(self, batch: TrainingBatch, known: tf.Tensor, decoded: tf.Tensor) -> tf.Tensor:
+        """Each count's deviance, as a share of a typical row's if all cells were alike."""
+        assert self._baseline
+        (scale, log_rates, unit), totals = self._baseline, tf.maximum(batch.totals[:, None], 1e-3)
+        counts = scale.counts(tf.where(known, batch.values, 0.0), totals, keras.ops)
+        log_means = tf.minimum(decoded + log_rates, 5.0) + tf.math.log(totals)
+        return tf.where(known, deviances(counts, log_means, keras.ops), 0.0) / unit
 
 
 def jacobian_norms(encoder: keras.Sequential, inputs: tf.Tensor) -> tf.Tensor:

@@ -89,29 +89,31 @@ class Network:
     def n_latent(self) -> int:
         return len(self.encoder[-1].bias)
 
-    def encode(self, values: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray, imputing_rounds: int = 0) -> np.ndarray:
         """Compute the latent vectors of rows.
 
-        A missing value counts as its feature's mean, and a row with no values gives NaN.
+        A missing value counts as its feature's mean, and a row with no values gives NaN. In
+        each of `imputing_rounds` it counts as its reconstruction from the round before.
         """
         inputs = self.inlet(values)
         missing = np.isnan(inputs)
         inputs[missing] = 0
-        latent = _forward(self.encoder, inputs)
+        latent = forward(self.encoder, inputs)
+        for _ in range(imputing_rounds):
+            latent = forward(self.encoder, np.where(missing, forward(self.decoder, latent), inputs))
         latent[missing.all(axis=1)] = np.nan
         return latent
 
     def decode(self, latent: np.ndarray) -> np.ndarray:
         """Reconstruct scaled rows from their latent vectors."""
         inlet = self.inlet
-        return _forward(self.decoder, latent).take(inlet.places, 1) * inlet.spread + inlet.mean
+        return forward(self.decoder, latent).take(inlet.places, 1) * inlet.spread + inlet.mean
 
-    def unexplained(self, values: np.ndarray, latent: np.ndarray) -> tuple[np.ndarray, WorstMiss]:
-        """Each row's mean squared reconstruction error, and the feature with the largest.
+    def unexplained(self, residuals: np.ndarray) -> tuple[np.ndarray, WorstMiss]:
+        """From rows less their reconstructions: each one's mean square, and its largest feature.
 
         The first is a share of the features' variance.
         """
-        residuals = values - self.decode(latent)
         squares = np.square(residuals / self.inlet.spread, dtype=np.float64)
         missing = np.isnan(squares)
         squares[missing] = 0
@@ -140,7 +142,8 @@ class Trained(NamedTuple):
     horovod: bool
 
 
-def _forward(layers: Sequence[Layer], values: np.ndarray) -> np.ndarray:
+def forward(layers: Sequence[Layer], values: np.ndarray) -> np.ndarray:
+    """Pass rows through some layers."""
     # In float64, so that a row's float32 result does not depend on the rows batched with it.
     wide = [layer._replace(kernel=layer.kernel.astype(np.float64)) for layer in layers]
     size = max(_CHUNK_VALUES // max(max(layer.kernel.shape) for layer in layers), 128)

@@ -21,7 +21,7 @@ _CHUNK_VALUES = 1 << 22
 class RareRows(NamedTuple):
     """The rows of rare groups, and which of them are alike."""
 
-    values: np.ndarray
+    values: np.ndarray  # as in a block
     alike: sparse.csr_array  # (rows, rows)
 
     def pairs(self, count: int, random: np.random.Generator) -> np.ndarray:
@@ -35,22 +35,25 @@ class RareRows(NamedTuple):
 def overlooked_groups(network: Network, blocks: Iterable[np.ndarray], most: int) -> RareRows:
     """Find the rows that lie nearer to several others than to their own reconstructions.
 
-    Looks at the first `most` rows of `blocks`, whose rows are values, then a weight.
+    Looks at the first `most` rows of `blocks`, whose rows start with their values.
     """
     from sklearn.metrics.pairwise import euclidean_distances  # slow to import
 
     count = min(int(_CANDIDATE_SHARE * most) + 1, _MOST_CANDIDATES)
-    worst, errors = np.empty((0, len(network.inlet.mean)), np.float32), np.empty(0, np.float32)
+    n_features, worst, errors = len(network.inlet.mean), None, np.empty(0, np.float32)
     for block in blocks:
-        block, most = block[:most, :-1], most - len(block)
-        for values in np.array_split(block, block.size // _CHUNK_VALUES + 1):
-            residuals = values - network.decode(network.encode(values))
+        block, most = block[:most], most - len(block)
+        for rows in np.array_split(block, block.size // _CHUNK_VALUES + 1):
+            residuals = rows[:, :n_features] - network.decode(network.encode(rows[:, :n_features]))
             errors = np.append(errors, np.nansum(np.square(residuals), axis=1))
             chosen = np.argsort(-errors, kind="stable")[:count]
-            worst, errors = np.concatenate([worst, values])[chosen], errors[chosen]
+            worst = (rows if worst is None else np.concatenate([worst, rows]))[chosen]
+            errors = errors[chosen]
         if most <= 0:
             break
-    squares = euclidean_distances(np.nan_to_num(worst - network.inlet.mean), squared=True)
+    assert worst is not None
+    level = np.nan_to_num(worst[:, :n_features] - network.inlet.mean)
+    squares = euclidean_distances(level, squared=True)
     alike = squares < _ALIKE * errors[:, None]
     in_group = np.flatnonzero(alike.sum(axis=1) >= _FEWEST_ROWS)
     return RareRows(worst[in_group], sparse.csr_array(alike[np.ix_(in_group, in_group)]))

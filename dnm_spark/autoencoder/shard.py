@@ -1,23 +1,44 @@
 """One rank's rows, shuffled on local disk so that memory stays bounded."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from dnm_spark.som.rows import Rows
+from dnm_spark.tables.counts import CountScale
 
 BUCKET_BYTES = 32 << 20
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_ROWS = 16_384
 
 
-def as_block(rows: Rows, mean_weight: float) -> np.ndarray:
+class Extras(NamedTuple):
+    """What training knows of each row besides its values. In a block, these columns follow them."""
+
+    counts: CountScale | None = None  # with this, a column of each row's total
+    n_batches: int = 0  # with any, a column of each row's batch, numbered from 0
+
+    @property
+    def width(self) -> int:
+        return bool(self.counts) + bool(self.n_batches)
+
+    def totals(self, block: np.ndarray) -> np.ndarray | None:
+        return block[..., -1 - self.width] if self.counts else None
+
+    def batches(self, block: np.ndarray) -> np.ndarray | None:
+        return block[..., -2].astype(np.int32) if self.n_batches else None
+
+
+def as_block(rows: Rows, mean_weight: float, extras: Sequence[np.ndarray] = ()) -> np.ndarray:
     """Pack the rows that have values and weight into one float32 array, with the weight last."""
     weights = (rows.weights_or_ones() / mean_weight).astype(np.float32)
     useful = (weights > 0) & ~np.isnan(rows.values).all(axis=1)
-    return np.column_stack([rows.values, weights]).compress(useful, axis=0)
+    return np.column_stack(
+        [rows.values, *(x.astype(np.float32) for x in extras), weights]
+    ).compress(useful, axis=0)
 
 
 class Shard:

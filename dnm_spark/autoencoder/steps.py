@@ -93,7 +93,8 @@ class Steps:
 
 def _means(two_figures: Callable[[TrainingBatch], tuple], batches: TrainingBatch) -> tf.Tensor:
     def add(i: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return i + 1, total + two_figures(TrainingBatch(*(part[i] for part in batches)))
+        batch = TrainingBatch(*(None if part is None else part[i] for part in batches))
+        return i + 1, total + two_figures(batch)
 
     count = batches.values.shape[0]
     return tf.while_loop(lambda i, _: i < count, add, (0, tf.zeros(2)))[1] / count

@@ -33,7 +33,9 @@ class Stopping:
         self._good_enough = -math.inf if compresses else IDENTITY_LOSS
         self.limit = settings.max_epochs or epochs_for(LIMIT, steps_per_epoch)
         self.losses: list[float] = []
-        enough = math.ceil(ENOUGH_PATIENCE / steps_per_epoch)
+        enough = math.ceil(
+            (PATIENCE[1] if settings.loss == "counts" else ENOUGH_PATIENCE) / steps_per_epoch
+        )
         self._patience = min(epochs_for(PATIENCE, steps_per_epoch), enough)
         self._early = settings.early_stopping
         self._mark, self._stale, self._slowdowns = math.inf, 0, 0

@@ -13,12 +13,13 @@ import tensorflow as tf
 
 from dnm_spark.autoencoder.architectures import KerasAutoencoder, as_arrays
 from dnm_spark.autoencoder.clustering import neurons_and_centres
+from dnm_spark.autoencoder.counts import with_readout
 from dnm_spark.autoencoder.feed import Feed
 from dnm_spark.autoencoder.losses import Objective
 from dnm_spark.autoencoder.network import Network, Trained
 from dnm_spark.autoencoder.ranks import EpochReport, Ranks
 from dnm_spark.autoencoder.rare import RareRows, overlooked_groups
-from dnm_spark.autoencoder.shard import Shard
+from dnm_spark.autoencoder.shard import Extras, Shard
 from dnm_spark.autoencoder.steps import Steps
 from dnm_spark.autoencoder.stopping import SLOWDOWN, Stopping
 from dnm_spark.errors import DnmError
@@ -35,15 +36,23 @@ TOLERATED_LOSS = 1.02  # of the validation loss before those steps
 class Training:
     """Trains the autoencoder on one rank's shard.
 
-    A shard's rows are values, then a weight. `used` marks those values among the table's.
+    A shard's rows are values, any `extras` and a weight. `used` marks the values among the table's.
     """
 
-    def __init__(self, shard: Shard, used: Sequence[bool], settings: Settings, ranks: Ranks):
+    def __init__(
+        self,
+        shard: Shard,
+        used: Sequence[bool],
+        settings: Settings,
+        ranks: Ranks,
+        extras: Extras = Extras(),
+    ):
+        settings = settings.changed({"loss": "counts" if extras.counts else "squared"})
         self._shard, self._settings, self._ranks = shard, settings, ranks
-        self.feed = Feed(shard, used, settings, ranks)
+        self.feed = Feed(shard, used, settings, ranks, extras)
         keras.utils.set_random_seed(settings.seed)  # every rank gets the same first weights
-        self._model = KerasAutoencoder(sum(used), self.feed.grid, settings)
-        self._objective = Objective(self._model, self.feed.inlet, settings)
+        self._model = KerasAutoencoder(sum(used), self.feed.grid, settings, extras.n_batches)
+        self._objective = Objective(self._model, self.feed.inlet, settings, self.feed.baseline)
         self.steps = self._new_steps()
 
     def run(
@@ -79,10 +88,14 @@ class Training:
                     on_epoch(EpochReport(number, stopping.limit, loss, stopping.finished, gathered))
         if self._settings.early_stopping:
             self.steps.assign(best)
-            self._learn_rare_groups(len(stopping.losses) * feed.rounds // 4)
+            if not feed.baseline:
+                self._learn_rare_groups(len(stopping.losses) * feed.rounds // 4)
         if self._settings.cluster_weight:
             self._fine_tune()
         unexplained, network = self._validate()[1], self.without_constants(self.network())
+        if feed.baseline:
+            values = feed.sample[:, : len(feed.inlet.mean)]
+            network = with_readout(network, values, feed.sample[:, -1], self._ranks)
         return Trained(
             network, stopping.losses, unexplained, feed.n_rows, bool(self._ranks.horovod)
         )
@@ -139,7 +152,7 @@ class Training:
     def network(self) -> Network:
         """The network as it is now, in plain arrays."""
         model = self._model
-        return Network(self.feed.inlet, as_arrays(model.encoder), as_arrays(model.decoder))
+        return Network(self.feed.inlet, as_arrays(model.encoder), model.decoder_arrays())
 
     def without_constants(self, network: Network) -> Network:
         """Drop the latent columns that have the same value for every row."""
@@ -161,7 +174,7 @@ class Training:
         """Each latent column's lowest and highest value, over all ranks."""
         low, high = np.full((2, network.n_latent), [[np.inf], [-np.inf]])
         for rows in blocks:
-            latent = network.encode(rows[rows[:, -1] > 0, :-1])
+            latent = network.encode(rows[rows[:, -1] > 0, : len(network.inlet.mean)])
             np.minimum(low, latent.min(axis=0, initial=np.inf), out=low)
             np.maximum(high, latent.max(axis=0, initial=-np.inf), out=high)
         return self._ranks.gather(low[None]).min(axis=0), self._ranks.gather(high[None]).max(axis=0)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from dnm_spark.autoencoder.network import Trained
 from dnm_spark.autoencoder.ranks import EpochReport, joined
-from dnm_spark.autoencoder.shard import Shard
+from dnm_spark.autoencoder.shard import Extras, Shard
 from dnm_spark.settings import Settings
 
 
@@ -33,6 +33,7 @@ def train_rank(
     on_epoch: Callable[[EpochReport], None] = lambda _: None,
     state: dict[str, np.ndarray] | None = None,
     gpus: Sequence[int] = (),
+    extras: Extras = Extras(),
 ) -> Trained:
     """Train on `blocks`, together with whatever other ranks there are."""
     with (
@@ -42,9 +43,9 @@ def train_rank(
         from dnm_spark.autoencoder.training import Training  # loads TensorFlow
 
         random = np.random.default_rng([settings.seed, ranks.rank])
-        shard = Shard(blocks, sum(used) + 1, expected_rows, Path(folder), random)
+        shard = Shard(blocks, sum(used) + extras.width + 1, expected_rows, Path(folder), random)
         with threadpool_limits(threads):
-            trained = Training(shard, used, settings, ranks).run(on_epoch, state)
+            trained = Training(shard, used, settings, ranks, extras).run(on_epoch, state)
     # The process goes on to hold a map, and glibc would keep what the compiler has freed.
     gc.collect()
     with suppress(AttributeError):

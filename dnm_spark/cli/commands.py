@@ -19,7 +19,7 @@ import click
 from dnm_spark.autoencoder import horovod_build
 from dnm_spark.cli.flags import job_options, reading_options, setting_options, training_options
 from dnm_spark.errors import DnmError, DnmWarning, without_secrets
-from dnm_spark.settings import Settings, read_config
+from dnm_spark.settings import Settings, with_config
 
 _input = click.argument("table", metavar="INPUT")
 _parquet_out = click.option("--out", required=True, metavar="DIR", help="Parquet folder to write.")
@@ -27,10 +27,8 @@ _parquet_out = click.option("--out", required=True, metavar="DIR", help="Parquet
 
 def _split(given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     """Divide a command's flags into the settings and the job's `Options`."""
-    config = given.pop("config", None)
-    flags = {name: given.pop(name, None) for name in Settings.model_fields}
-    settings = read_config(config) if config else {}
-    settings |= {name: value for name, value in flags.items() if value is not None}
+    flags = {name: given.pop(name, None) for name in [*Settings.model_fields, "config"]}
+    settings = with_config({name: value for name, value in flags.items() if value is not None})
 
     from dnm_spark.pipeline import Options
 
@@ -216,6 +214,31 @@ def statistics(run: str, table: str, out: str, **given: Any) -> None:
 
 
 @dnm.command()
+@click.argument("run")
+@_input
+@click.option("--sample", required=True, metavar="COL", help="Names each row's sample.")
+@click.option("--between", required=True, metavar="COL", help="The samples' two groups.")
+@click.option("--out", required=True, metavar="DIR", help="The folder to write.")
+@reading_options
+@job_options
+def contrast(run: str, table: str, out: str, sample: str, between: str, **given: Any) -> None:
+    """Compare two groups of samples. Finds the parts of RUN's map that they fill differently."""
+    from dnm_spark import pipeline
+
+    reading, options = _split(given)
+    found = pipeline.contrast(run, table, out, sample, between, options, reading)
+    lines = {
+        "rows": "Compared {second_samples:,} samples of {second} with {first_samples:,} of "
+        "{first}, in {rows:,} rows.",
+        "left_out_rows": "{left_out_rows:,} more rows have no sample, group or neuron.",
+        "clusters": "{differing_clusters:,} of {clusters:,} clusters and {differing_regions:,} of "
+        "{regions:,} regions differ, at a false discovery rate of 5%.",
+    }
+    click.echo("\n".join(line.format(**found) for count, line in lines.items() if found[count]))
+    click.echo(f"The tests are in {out}.")
+
+
+@dnm.command()
 @_input
 @_parquet_out
 @click.option("--text", default="", metavar="a,b", help="Columns of a text file that stay text.")
@@ -231,7 +254,9 @@ def convert(table: str, out: str, text: str, **given: Any) -> None:
 
 @dnm.command()
 @click.argument("results")
-@click.option("--out", required=True, metavar="FILE", help="A .parquet, .csv, .fits or .h5ad file.")
+@click.option(
+    "--out", required=True, metavar="FILE", help="A .parquet, .csv, .fits, .h5ad or .fcs."
+)
 @click.option("--table", metavar="INPUT", help="Join the results to this table's rows, by id.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE.")
 @reading_options

@@ -1,17 +1,14 @@
 """The settings and a job's options as flags, which commands take on as decorators."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import click
 from pydantic.fields import FieldInfo
 
-from dnm_spark.settings import ReadSettings, Settings
+from dnm_spark.settings import PRESETS, ReadSettings, Settings
 
 Command = Callable[..., None]
-
-_PATH = click.Path(path_type=Path)
 
 
 def flag(name: str, field: FieldInfo) -> str:
@@ -49,8 +46,9 @@ def reading_options(command: Command) -> Command:
 def setting_options(command: Command) -> Command:
     """Add a flag for every setting, and --config."""
     command = _flags(Settings, command)
-    words = "Settings as TOML; the keys are these flags' names, and flags win."
-    return click.option("--config", type=_PATH, metavar="FILE.toml", help=words)(command)
+    presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.toml")))
+    words = f"A preset ({presets}), or a TOML file whose keys are these flags' names. Flags win."
+    return click.option("--config", metavar="PRESET|FILE", help=words)(command)
 
 
 def job_options(command: Command) -> Command:

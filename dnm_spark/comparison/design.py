@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnm_spark.errors import DnmError
-from dnm_spark.settings import AUTOENCODERS, Settings, listed
+from dnm_spark.settings import AUTOENCODERS, Settings, listed, with_config
 from dnm_spark.som.rows import Rows
+from dnm_spark.tables.counts import CountScale
 
 TEST_SHARE = 0.2
 PAPER_LENGTHS = 40
@@ -23,6 +24,8 @@ class Sample(NamedTuple):
     classes: np.ndarray  # positions in `names`; -1 for a row with no label
     names: list[str]
     is_test: np.ndarray | None  # where the table has its own split
+    totals: np.ndarray | None = None  # of rows of counts
+    count_scale: CountScale | None = None
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,17 @@ class Design:
 
         In `values`, `autoencoder` and `map` may be lists.
         """
-        values = {name: value for name, value in values.items() if value is not None}
+        values = {name: value for name, value in with_config(values).items() if value is not None}
         kinds = listed(values.pop("autoencoder", ["none", *AUTOENCODERS]))
         shapes = values.pop("map", "20x25")
         shapes = [shapes] if isinstance(shapes, tuple) else listed(shapes)
         base = Settings().changed((PAPER_SETTINGS if self.paper else {}) | values)
         if not base.label:
             raise DnmError("A comparison needs --label, the column of classes.")
+        if base.batch:
+            raise DnmError(
+                "Trials are trained without a correction for batches; leave --batch out."
+            )
         if base.workers > 1:
             raise DnmError("Trials run side by side, as one rank each; leave --workers out.")
         if self.seeds < 1 or not kinds or not shapes:

@@ -14,9 +14,12 @@ from sklearn.neighbors import NearestNeighbors
 
 from dnm_spark.analysis.convergence import convergence, sampled_topographic_accuracy
 from dnm_spark.analysis.embedding import Embedding, Histograms, edges_of
+from dnm_spark.analysis.moments import Moments
 from dnm_spark.analysis.purity import class_counts, commonest, neighbour_agreement, purity
 from dnm_spark.analysis.starbursts import centroids
-from dnm_spark.autoencoder.shard import as_block
+from dnm_spark.autoencoder.components import Scatter, principal_components
+from dnm_spark.autoencoder.network import Trained
+from dnm_spark.autoencoder.shard import Extras, as_block
 from dnm_spark.autoencoder.worker import train_rank
 from dnm_spark.comparison.design import Design, Sample
 from dnm_spark.estimator import SOM
@@ -49,8 +52,7 @@ def run_trial(
     first, rows, start = maps[0], sample.rows, time.perf_counter()
     train, test = design.divide(sample, first.seed)
     if first.autoencoder != "none":
-        block = as_block(rows.take(train), rows.weights_or_ones().mean())
-        network = train_rank([block], len(block), sample.used, first, threads).network
+        network = _trained(sample, train, first, threads).network
         rows = rows._replace(values=network.encode(rows.values))
     network_seconds = time.perf_counter() - start
     mapped, other = (test, train) if design.paper else (train, test)
@@ -87,6 +89,23 @@ def run_trial(
             "neighbour_agreement": neighbour_agreement(classes, som.lattice_),
         }
         yield Outcome(measures, som.lattice_, heights, classes)
+
+
+def _trained(sample: Sample, train: np.ndarray, settings: Settings, threads: int) -> Trained:
+    rows = sample.rows.take(train)
+    if settings.autoencoder == "pca":
+        mean = Moments.of(rows.values, rows.weights).mean.astype(np.float32)
+        return principal_components(
+            lambda directions: Scatter.of([sample.rows.take(train)], mean, directions),
+            mean,
+            len(train),
+            settings.n_latent(len(mean)),
+            settings.seed,
+        )
+    extras = Extras(sample.count_scale if settings.may_use_likelihood else None)
+    totals = [sample.totals[train]] if extras.counts and sample.totals is not None else []
+    block = as_block(rows, sample.rows.weights_or_ones().mean(), totals)
+    return train_rank([block], len(block), sample.used, settings, threads, extras=extras)
 
 
 def _fit(som: SOM, rows: Rows, random: np.random.Generator) -> _Fitted:

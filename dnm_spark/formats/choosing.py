@@ -82,6 +82,8 @@ def _by_name(
     found = {form: files for form in FORMATS if (files := matching(form.pattern, names))}
     if MTX in found and set(found.get(CSV, ())) <= set(matching(MTX.beside, names)):
         found.pop(CSV, None)
+    if any(form.module == "plink" for form in found):  # text beside genotypes describes the samples
+        found.pop(CSV, None)
     if len(found) > 1:
         kinds = " and ".join(f"{form.name} ({files[0]})" for form, files in found.items())
         raise DnmError(f"{where} mixes {kinds}; choose one with --format.")

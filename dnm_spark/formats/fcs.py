@@ -1,9 +1,11 @@
-"""Reading FCS files: cytometry events on a linear scale, with a column per marker."""
+"""FCS files: cytometry events on a linear scale, with a column per marker."""
 
 import re
 import warnings
+from array import array
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import IO
 
 import flowio
 import numpy as np
@@ -11,11 +13,12 @@ import pyarrow as pa
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.matching import matched
-from dnm_spark.formats.matrix import MatrixTables, unique
+from dnm_spark.formats.matrix import MatrixTables, described, unique
 from dnm_spark.formats.registry import FCS, naming
 from dnm_spark.formats.request import Request
 
 _NOT_MEASURED = "time", "event_length"
+_OF_STORAGE = re.compile(r"datatype|p\d+[begns]")
 
 
 def read(path: Path, request: Request) -> Iterator[pa.Table]:
@@ -28,9 +31,29 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
     if request.settings.compensate and not _compensate(events, flow):
         notes.append(f"{path} has no spillover matrix, so it is read without compensation.")
     others = [i for i, channel in enumerate(flow.pnn_labels) if channel.lower() in _NOT_MEASURED]
-    tables = MatrixTables(names, pa.table({"": pa.nulls(len(events))}).select([]), others, notes)
+    tables = MatrixTables(names, described(len(events), {}), others, notes)
     for rows in request.slices(len(events), 8 * len(names)):
         yield tables(rows, events[rows])
+
+
+def write_copy(path: Path, request: Request, added: pa.Table, file: IO[bytes]) -> int:
+    """Copy a file's events with the first rows of `added` as more channels; returns their number.
+
+    The events are on a linear scale and not compensated, and the file's keywords come along.
+    """
+    flow = _data_set(path, _chosen(path, request)[0], only_text=False)
+    events = flow.as_array(preprocess=True)
+    more = [column.to_numpy() for column in added[: len(events)].columns]
+    keywords = {k: text for k, text in flow.text.items() if not _OF_STORAGE.fullmatch(k)}
+    keywords |= {"timestep": "1"} if "timestep" in keywords else {}  # it has been applied
+    for number, values in enumerate(more, events.shape[1] + 1):
+        keywords[f"p{number}r"] = str(int(values.max(initial=0)) + 1)
+    values = array("f", np.column_stack([events, *more]).astype(np.float32).tobytes())
+    markers = [*flow.pns_labels, *[""] * len(more)]
+    flowio.create_fcs(
+        file, values, unique([*flow.pnn_labels, *added.column_names]), markers, keywords
+    )
+    return len(events)
 
 
 def common_markers(files: Mapping[str, Path], request: Request) -> dict[str, dict[str, str]]:

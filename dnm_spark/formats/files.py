@@ -25,12 +25,13 @@ from dnm_spark.formats.transposing import ID_COLUMN, transposed
 from dnm_spark.settings import ReadSettings
 from dnm_spark.storage.paths import absolute
 from dnm_spark.tables.columns import Finder
-from dnm_spark.tables.layout import notes_of, with_notes
+from dnm_spark.tables.layout import extended, notes_of, with_notes
 
 FILE_COLUMN = "source_file"
 
 _PIECE_BYTES = 8 << 20, 512 << 20  # the least that is worth a task, and the most
 _HEAD_BYTES = 1 << 16
+_NAMING = "columns", "text", "typed"  # the fields of a `Request` that list columns
 
 
 class Piece(NamedTuple):
@@ -50,6 +51,7 @@ class Files:
     sizes: Mapping[str, int]  # by each file's path below `top`, in order
     settings: ReadSettings
     fingerprint: str  # changes when a file does
+    names_files: bool = False  # rows have `FILE_COLUMN`, even where a file is no sample
 
     @staticmethod
     def at(path: Path, settings: ReadSettings) -> "Files":
@@ -93,7 +95,15 @@ class Files:
 
     def schema(self) -> pa.Schema:
         """The columns of all the files, from their first rows."""
-        return self._columns.schema if self._is_matched else self.head().schema
+        return self._schema
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        if not self.names_files:
+            return self._columns.schema if self._is_matched else self.head().schema
+        own = self._without_file.schema()
+        added = {} if FILE_COLUMN in own.names else {FILE_COLUMN: pa.string()}
+        return extended(own, added, [FILE_COLUMN])
 
     def pieces(self, slots: int) -> list[Piece]:
         """Divide the files into pieces for `slots` parallel tasks, splitting large ones."""
@@ -110,7 +120,8 @@ class Files:
     def tasks(self, slots: int) -> list[list[Piece]]:
         """Group the pieces into tasks, in order, so that small files share a task."""
         if self.form is FCS and len(self.sizes) > 1:
-            _ = self._markers  # here on the driver, and not again in each task
+            # Here on the driver, and not again in each task.
+            _ = (self._without_file if self.names_files else self)._markers
         pieces = self.pieces(slots)
         total = sum(self.sizes.values())
         count = min(max(slots, math.ceil(total / _PIECE_BYTES[1])), len(pieces))
@@ -125,6 +136,8 @@ class Files:
             return transposed(files, request)
         (name,) = piece.names
         request = replace(request, piece=piece.number, pieces=piece.of)
+        if self.names_files:
+            return self._with_file(piece, request)
         if request.columns is not None and self._is_matched:
             tables = self._matched(name, request)
         else:
@@ -157,6 +170,19 @@ class Files:
 
         return common_markers({n: self.top / n for n in self.sizes}, Request(self.settings))
 
+    def _with_file(self, piece: Piece, request: Request) -> Iterator[pa.Table]:
+        """Read a piece, and add `FILE_COLUMN` where its format does not."""
+        plain, own = self._without_file, dict[str, Any]()
+        if request.columns is not None and FILE_COLUMN not in plain.schema().names:
+            own = {n: tuple(x for x in getattr(request, n) if x != FILE_COLUMN) for n in _NAMING}
+        for table in plain.read(piece, replace(request, **own)):
+            has_it = FILE_COLUMN in table.column_names
+            yield table if has_it else _with_file_column(table, piece.names[0])
+
+    @cached_property
+    def _without_file(self) -> "Files":
+        return replace(self, names_files=False)
+
     def _finished(self, table: pa.Table, name: str, request: Request) -> pa.Table:
         notes = table.schema.metadata
         if self.form.file_is_sample or notes_of(table.schema)["elements"]:
@@ -164,8 +190,7 @@ class Files:
                 return table
             if self.form is FCS:
                 table = table.rename_columns(self._markers[name]).replace_schema_metadata(notes)
-            table = table.add_column(0, FILE_COLUMN, pa.repeat(name.rstrip("/"), len(table)))
-            return with_notes(table, annotations=[FILE_COLUMN])
+            return _with_file_column(table, name)
         if request.columns is None:
             return table
         columns = table.select(request.wanted(table.column_names)).columns
@@ -209,6 +234,11 @@ class Files:
             ids = filter(ID_COLUMN.fullmatch, head.column_names[:1])
             request = replace(request, text=(*request.text, *ids))
         yield from tables_in(self.form, path, request)
+
+
+def _with_file_column(table: pa.Table, name: str) -> pa.Table:
+    table = table.add_column(0, FILE_COLUMN, pa.repeat(name.rstrip("/"), len(table)))
+    return with_notes(table, annotations=[FILE_COLUMN])
 
 
 def _beside(form: Format, top: Path, names: list[str]) -> list[tuple]:

@@ -1,4 +1,7 @@
-"""AnnData, as an .h5ad file or a Zarr store: a row per cell, with `obs` beside the matrix."""
+"""AnnData, as an .h5ad file or a Zarr store: a row per cell, with `obs` beside the matrix.
+
+A MuData file holds an AnnData for each modality.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -15,9 +18,11 @@ from scipy import sparse
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.hdf5 import opened
-from dnm_spark.formats.matrix import MatrixTables, unique
+from dnm_spark.formats.matrix import MatrixTables, other_names, unique
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import on_disk
+from dnm_spark.tables.arrays import as_sparse
+from dnm_spark.tables.layout import EMBEDDING, MATRIX, Layout
 
 NAMES = "obs_names"
 
@@ -26,18 +31,17 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
     with ExitStack() as stack:
         with warnings.catch_warnings(action="ignore"):
             content = _content(path, stack)
-            parts = _parts(content)
-            default = request.settings.part is None and "X" in parts
-            matrix, var = parts["X"] if default else request.part(parts)
-            about = _about(_loaded(content["obs"]))
+            name, (matrix, var, obs) = _chosen(content, request)
+            about, aliases = _about(_obs(obs, content["obs"])), list[str]()
             if _encoding(matrix) == "dataframe" or isinstance(matrix, pd.DataFrame):
                 matrix, names, about = _of_frame(_loaded(matrix), about)
             else:
                 matrix = anndata.io.sparse_dataset(matrix) if _is_group(matrix) else matrix
                 prefix = (request.settings.part or "").rpartition("/")[2]
                 numbered = (f"{prefix}{i}" for i in range(matrix.shape[1]))
-                names = numbered if var is None else _loaded(var).index
-        tables = MatrixTables(names, about)
+                names = numbered if var is None else (var := _loaded(var)).index
+                aliases = [] if var is None else other_names(names, dict(var.items()))
+        tables = MatrixTables(names, about, aliases=aliases, kind=EMBEDDING * ("obsm/" in name))
         first, past = request.share(len(about))
         by_columns = getattr(matrix, "format", "") == "csc"
         own = _rows_of_columns(matrix, first, past) if by_columns else None
@@ -69,14 +73,35 @@ def _content(path: Path, stack: ExitStack) -> Any:
     return content | {"raw": data.raw and {"X": data.raw.X, "var": data.raw.var}}
 
 
-def _parts(content: Any) -> dict[str, tuple[Any, Any]]:
-    """Each matrix, with the table that names its columns."""
+def _chosen(content: Any, request: Request) -> tuple[str, tuple[Any, Any, Any]]:
+    """The matrix that `--part` names, or else the cells' main one."""
+    parts = _parts(content)
+    for modality, own in content.get("mod", {}).items():
+        parts |= {f"{modality}/{n}".removesuffix("/X"): x for n, x in _parts(own).items()}
+    usual = [n for n in parts if n == "X" or n.casefold() == "rna"]
+    usual = usual or list(parts.keys() & content.get("mod", {}).keys())
+    if request.settings.part is None and len(usual) == 1:
+        return usual[0], parts[usual[0]]
+    return request.part({name: (name, part) for name, part in parts.items()})
+
+
+def _parts(content: Any) -> dict[str, tuple[Any, Any, Any]]:
+    """Each matrix, with the tables that describe its columns and its rows."""
     var, raw = content["var"], content.get("raw")
     parts = {"X": (content.get("X"), var)}
     parts |= {"raw": (raw["X"], raw["var"])} if hasattr(raw, "keys") else {}
     for group, names in ("layers", var), ("obsm", None):
         parts |= {f"{group}/{n}": (content[group][n], names) for n in content.get(group, ())}
-    return {n: x for n, x in parts.items() if x[0] is not None and _encoding(x[0]) != "null"}
+    real = (n for n, x in parts.items() if x[0] is not None and _encoding(x[0]) != "null")
+    return {name: (*parts[name], content["obs"]) for name in real}
+
+
+def _obs(own: Any, shared: Any) -> pd.DataFrame:
+    """A modality's `obs`, with the further columns that the whole file has for its cells."""
+    obs = _loaded(own)
+    if own is shared or own == shared or not (more := _loaded(shared)).index.is_unique:
+        return obs
+    return obs.join(more[more.columns.difference(obs.columns, sort=False)])
 
 
 def _encoding(element: Any) -> str | None:
@@ -122,6 +147,25 @@ def _rows_of_columns(matrix: Any, first: int, past: int) -> sparse.csr_array:
     step = max(int(matrix.shape[1] * 2**27 / (_row_bytes(matrix) * matrix.shape[0] + 1)), 1)
     blocks = [matrix[:, at : at + step][first:past] for at in range(0, matrix.shape[1], step)]
     return sparse.hstack(blocks, "csr")
+
+
+def write(table: pa.Table, path: Path) -> None:
+    """Write a table of cells as AnnData, with its annotations as `obs`."""
+    layout = Layout(table.schema)
+    genes = list(layout.elements) or [n for n in layout.numeric if n not in layout.annotations]
+    if layout.elements:
+        parts = [as_sparse(x, MATRIX, len(genes)) for x in table[MATRIX].chunks if len(x)]
+        matrix = sparse.vstack(list(map(sparse.csr_matrix, parts)), "csr", np.float32)
+    else:
+        matrix = table.select(genes).to_pandas().to_numpy(np.float32)
+    obs = table.drop_columns([MATRIX] if layout.elements else genes).to_pandas()
+    names = next((obs[n] for n in (NAMES, "barcode", "CellID") if n in obs), range(len(table)))
+    obs = obs.drop(columns=NAMES, errors="ignore").set_axis(pd.Index(unique(names), object))
+    var = pd.DataFrame(index=pd.Index(genes, object))
+    if layout.aliases:
+        var["gene_ids"] = np.array([layout.aliases.get(name, name) for name in genes], object)
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        anndata.AnnData(matrix, obs, var).write_h5ad(path)
 
 
 @contextmanager

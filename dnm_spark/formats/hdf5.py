@@ -9,13 +9,16 @@ from typing import Any
 import h5py
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats import pandas_store, tenx
+from dnm_spark.formats.matrix import MOST_COLUMNS, MatrixTables, described
 from dnm_spark.formats.numpy_columns import as_column, masks_of, unpacked
 from dnm_spark.formats.request import Request
 from dnm_spark.storage.paths import is_remote
 from dnm_spark.tables.columns import some_of
+from dnm_spark.tables.counts import looks_like_counts
 from dnm_spark.tables.layout import with_notes
 
 PartReader = Callable[[Request], Iterator[pa.Table]]
@@ -88,10 +91,29 @@ def _columns(arrays: dict[str, h5py.Dataset], path: Path, request: Request) -> I
     # An array of another length, such as the wavelengths of spectra, is no column.
     others = [name for name, array in arrays.items() if len(array) != n_rows]
     doubt = f"{path} has arrays that are not read, for want of {n_rows:,} rows: {some_of(others)}."
+    if len(wide := [name for name in masks if _holds_counts(arrays[name])]) == 1:
+        counts, whole = arrays[wide[0]], slice(None)
+        about = {
+            n: _column(arrays[n], arrays.get(m or ""), whole)
+            for n, m in masks.items()
+            if n != wide[0]
+        }
+        genes = [f"{wide[0]}[{i}]" for i in range(counts.shape[1])]
+        cells = described(n_rows, about)
+        tables = MatrixTables(genes, cells, warnings=[doubt] * bool(others))
+        for rows in request.slices(n_rows, counts.nbytes / n_rows):
+            yield tables(rows, sparse.csr_array(counts[rows]))
+        return
     names = request.wanted(list(masks))
     for rows in request.slices(n_rows, sum(arrays[n].nbytes for n in names) / max(n_rows, 1)):
         table = pa.table({n: _column(arrays[n], arrays.get(masks[n] or ""), rows) for n in names})
         yield with_notes(table, warnings=[doubt]) if others else table
+
+
+def _holds_counts(array: h5py.Dataset) -> bool:
+    """Whether an array is a dense matrix of cells by genes."""
+    is_wide = array.ndim == 2 and array.shape[1] > MOST_COLUMNS and array.dtype.kind in "iuf"
+    return is_wide and looks_like_counts(head := array[:32]) and head.min() == 0
 
 
 def _column(array: h5py.Dataset, mask: h5py.Dataset | None, rows: slice) -> pa.Array:

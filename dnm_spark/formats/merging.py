@@ -12,8 +12,10 @@ from dnm_spark.errors import DnmError
 from dnm_spark.formats.column_types import common_type, portable_type
 from dnm_spark.tables.arrays import holds_numbers
 from dnm_spark.tables.columns import Finder, _folded
+from dnm_spark.tables.genes import Genes
 from dnm_spark.tables.layout import noted, notes_of
 
+_FEWEST_SHARED = 0.2  # of the genes of the file that has most
 _MOST_PROBED = 50  # columns whose values are looked at; a matrix can have thousands that differ
 _BAND = re.compile(r"(?<![a-z])(?:mag|flux)?([a-z])(?:s?(?:mag|flux))?(?![a-z])", re.IGNORECASE)
 
@@ -40,16 +42,18 @@ class Merged(NamedTuple):
         return self.schema
 
 
-def merged(members: Sequence[Member], where: str) -> Merged:
-    """Merge the files' schemas. Each column keeps its first spelling, in a type that suits all."""
+def merged(members: Sequence[Member], where: str, rewritten: bool = False) -> Merged:
+    """Merge the files' schemas. Each column keeps its first spelling, in a type that suits all.
+
+    Files that will be `rewritten` may differ in their matrices' genes, and keep those they share.
+    """
     runs: list[list[Member]] = []  # of one schema, which is then looked at once
     for member in members:
         if not runs or not member.schema.equals(runs[-1][0].schema, check_metadata=True):
             runs.append([])
         runs[-1].append(member)
     notes = [notes_of(run[0].schema) for run in runs if len(run[0].schema)]
-    if any(note["elements"] != notes[0]["elements"] for note in notes):
-        raise DnmError(f"The matrices in {where} do not have the same features in the same order.")
+    elements, gone = _shared_elements(notes, where, rewritten)
     names, doubts = common_names(dict.fromkeys(tuple(run[0].schema.names) for run in runs), where)
 
     stored: dict[str, dict[pa.DataType, list]] = {name: {} for name in names}
@@ -71,11 +75,33 @@ def merged(members: Sequence[Member], where: str) -> Merged:
             # As numbers it is a default feature, and so is refused rather than passed over.
             kind = max((kind for kind in kinds if kind != pa.null()), key=holds_numbers)
         fields.append((name, kind))
-    warnings = sorted({*doubts, *(text for note in notes for text in note["warnings"])})
-    elements = notes[0]["elements"] if notes else []
-    has_notes = annotations or elements or warnings
-    metadata = noted(annotations, elements, warnings=warnings) if has_notes else None
+    warnings = sorted({*doubts, *gone, *(text for note in notes for text in note["warnings"])})
+    more = {name: notes[0][name] for name in ("aliases", "kind") if notes and notes[0][name]}
+    has_notes = annotations or elements or warnings or more
+    metadata = noted(annotations, elements, warnings=warnings, **more) if has_notes else None
     return Merged(pa.schema(fields, metadata), conflicts)
+
+
+def genes_in(notes: dict) -> Genes:
+    """The elements of a table's matrix, from `notes_of` its schema."""
+    return Genes(notes["elements"], notes["aliases"])
+
+
+def _shared_elements(notes: list[dict], where: str, rewritten: bool) -> tuple[list[str], list[str]]:
+    """The elements that every file's matrix has, and a warning if that leaves some out."""
+    shared = notes[0]["elements"] if notes else []
+    if not (others := [note for note in notes if note["elements"] != shared]):
+        return shared, []
+    if not rewritten:
+        raise DnmError(f"The matrices in {where} do not have the same features in the same order.")
+    for note in others:
+        shared = list(Genes(shared, notes[0]["aliases"]).found_in(genes_in(note)))
+    sizes = [len(note["elements"]) for note in notes]
+    words = f"The files in {where} have {min(sizes):,} to {max(sizes):,} genes"
+    words += f", and share {len(shared):,}"
+    if len(shared) < _FEWEST_SHARED * max(sizes) and len(shared) <= min(sizes) / 2:
+        raise DnmError(f"{words}. They may name them in different ways, or be of two species.")
+    return shared, [f"{words}; only those are read."] * (len(shared) < max(sizes))
 
 
 def respelled(own: Iterable[str], names: Collection[str]) -> dict[str, str]:

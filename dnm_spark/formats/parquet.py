@@ -24,7 +24,7 @@ from dnm_spark.formats.parquet_file import ParquetFile
 from dnm_spark.formats.request import Request
 from dnm_spark.storage.paths import absolute
 from dnm_spark.tables.arrays import field_of, fields_of, is_plain, width_of
-from dnm_spark.tables.layout import noted, notes_of
+from dnm_spark.tables.layout import extended
 
 _SKY_INDEX = re.compile(r"_healpix_\d+|_hipscat_index")
 _SKY_TILE = re.compile("(margin_)?(Norder|Dir|Npix)")
@@ -38,9 +38,13 @@ class _File(NamedTuple):
 
 
 class ParquetFiles:
-    """Parquet files read as one table, with merged columns and those of partition folders."""
+    """Parquet files read as one table, with merged columns and those of partition folders.
 
-    def __init__(self, paths: Sequence[Path], top: Path) -> None:
+    A `file_column` is added with each row's file, unless they have one of that name.
+    """
+
+    def __init__(self, paths: Sequence[Path], top: Path, file_column: str = "") -> None:
+        given = [str(path).removeprefix(str(top)).strip("/") for path in paths]
         # Before links are resolved, since a folder a=2 may be a link to one of any name.
         below = [str(path.parent).removeprefix(str(top).rstrip("/")) for path in paths]
         paths, self._files, self.n_rows = list(map(absolute, paths)), [], 0
@@ -49,15 +53,17 @@ class ParquetFiles:
         members = map(Member, schemas, map(str, paths), (partial(_column, file) for file in files))
         self._merged = merged(list(members), str(top))
         names = dict.fromkeys(self._merged.schema.names)
-        for file, schema, folder in zip(files, schemas, below, strict=True):
+        for file, schema, folder, path in zip(files, schemas, below, given, strict=True):
             spellings = {name: own for own, name in respelled(schema.names, names).items()}
-            self._files.append(_File(file, self.n_rows, folder_values(folder), spellings))
+            constants = folder_values(folder)
+            constants |= {file_column: path} if file_column and file_column not in names else {}
+            self._files.append(_File(file, self.n_rows, constants, spellings))
             self.n_rows += int(file.edges[-1])
         #: The table's columns.
         self.schema = _with_folders(self._merged.schema, [file.constants for file in self._files])
         self._fields = dict(_nested_fields(self.schema))
         #: Those, and the fields within them, such as `lc.flux`: all that `batches` can give.
-        self.choosable = _extended(
+        self.choosable = extended(
             self.schema, {n: kind for n, (_, kind) in self._fields.items()}, list(self._fields)
         )
 
@@ -146,19 +152,7 @@ def _with_folders(schema: pa.Schema, constants: Sequence[Mapping[str, str | None
     every = [*schema.names, *names]
     is_hats = {"Norder", "Dir"} <= set(every)  # elsewhere, Npix may well be a measurement
     marked = [n for n in every if _SKY_INDEX.fullmatch(n) or (is_hats and _SKY_TILE.fullmatch(n))]
-    return _extended(schema, kinds, marked)
-
-
-def _extended(
-    schema: pa.Schema, columns: Mapping[str, pa.DataType], annotations: Sequence[str]
-) -> pa.Schema:
-    if not columns and not annotations:
-        return schema
-    notes = notes_of(schema)
-    notes["annotations"] = {*notes["annotations"], *annotations}
-    return pa.schema(
-        [*schema, *columns.items()], noted(**notes) if annotations else schema.metadata
-    )
+    return extended(schema, kinds, marked)
 
 
 def _nested_fields(schema: pa.Schema) -> Iterator[tuple[str, tuple[tuple[str, ...], pa.DataType]]]:

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy import sparse
 
 from dnm_spark.formats.column_types import cast_exactly, portable_type
-from dnm_spark.formats.merging import Member, merged, respelled
+from dnm_spark.formats.merging import Member, genes_in, merged, respelled
 from dnm_spark.formats.request import COLUMN_BYTES, TABLE_BYTES
 from dnm_spark.storage.paths import creating
-from dnm_spark.tables.arrays import is_vector
+from dnm_spark.tables.arrays import as_lists, as_sparse, as_vectors, is_list, is_vector
 from dnm_spark.tables.batching import runs_of
+from dnm_spark.tables.layout import MATRIX, notes_of
 
 _FILE = b"dnm_file"
 
@@ -72,13 +74,13 @@ def portable(table: pa.Table) -> pa.Table:
 def schema_of_parts(parts: Sequence[Part], folder: Path, where: str) -> pa.Schema:
     """Merge the parts' schemas. Where types differ, the values in `folder` help to choose."""
     members = [Member(p.schema, p.file, partial(_column, folder / p.name)) for p in parts]
-    return without_null_types(merged(members, where).checked())
+    return without_null_types(merged(members, where, rewritten=True).checked())
 
 
 def concatenated(tables: Sequence[pa.Table], where: str) -> pa.Table:
     """The tables as one, with the types that `schema_of_parts` would choose."""
     members = [Member(_unmarked(t), _file_of(t), partial(_chunks, t)) for t in tables]
-    schema = without_null_types(merged(members, where).checked())
+    schema = without_null_types(merged(members, where, rewritten=True).checked())
     return pa.concat_tables(conformed(table, schema) for table in tables)
 
 
@@ -100,9 +102,26 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table with the names and types of `schema`, and nulls for the columns that it lacks."""
     spelled = respelled(table.column_names, dict.fromkeys(schema.names))
     own = {spelled.get(n, n): x for n, x in zip(table.column_names, table.columns, strict=True)}
+    if MATRIX in own and not has_genes_of(table.schema, schema):
+        own[MATRIX] = _with_genes(table, schema)
     nulls = pa.nulls(len(table))
     columns = [cast_exactly(own.get(f.name, nulls), f.type, f.name) for f in schema]
     return pa.table(columns, schema=schema)
+
+
+def has_genes_of(schema: pa.Schema, wanted: pa.Schema) -> bool:
+    """Whether the two tables' matrices have the same elements, in the same order."""
+    is_same = schema.metadata == wanted.metadata
+    return is_same or notes_of(schema)["elements"] == notes_of(wanted)["elements"]
+
+
+def _with_genes(table: pa.Table, schema: pa.Schema) -> pa.Array:
+    """The table's matrix with the elements that `schema` names."""
+    own = genes_in(notes_of(table.schema))
+    places = {name: place for place, name in enumerate(own.names)}
+    kept = [places[name] for name in genes_in(notes_of(schema)).found_in(own).values()]
+    matrix = as_sparse(table[MATRIX].combine_chunks(), MATRIX, len(places))[:, kept]
+    return as_lists(matrix) if is_list(table[MATRIX].type) else as_vectors(sparse.csr_array(matrix))
 
 
 def _file_of(table: pa.Table) -> str:
@@ -128,4 +147,5 @@ def _writer(file: object, schema: pa.Schema) -> pq.ParquetWriter:
     # A dictionary rarely shortens measurements, and trying one doubles the time.
     repetitive = [f.name for f in schema if not (pa.types.is_floating(f.type) or f.type.num_fields)]
     repetitive += [f"{n}.{part}.list.element" for n in vectors for part in ("indices", "values")]
+    repetitive += [f"{f.name}.list.element" for f in schema if f.type == pa.list_(pa.int8())]
     return pq.ParquetWriter(file, schema, use_dictionary=repetitive)

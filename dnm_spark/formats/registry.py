@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -61,6 +61,7 @@ MTX = Format(
     file_is_sample=True,
     beside=rf"(features|genes|barcodes|cell_metadata)\.(tsv|csv|txt){PACKED}",
 )
+_PLINK: dict[str, Any] = {"samples_across": True, "beside": r"\.(bim|fam|psam|pvar(\.zst)?)$"}
 FORMATS = [
     PARQUET,
     ORC,
@@ -70,11 +71,15 @@ FORMATS = [
     Format("votable", rf"\.(vot|votable|xml){PACKED}", "votable", ("astropy",), b"<?xml"),
     Format("hdf5", r"\.(h5|hdf5?|he5)$", "hdf5", ("h5py",), _HDF5, True, True),
     Format("h5ad", r"\.h5ad$", "h5ad", ("anndata",), _HDF5, True, file_is_sample=True),
+    Format("h5mu", r"\.h5mu$", "h5ad", ("anndata",), b"MuData", True, file_is_sample=True),
+    Format("loom", r"\.loom$", "loom", ("h5py",), _HDF5, True, file_is_sample=True),
     ZARR,
     MTX,
     FCS,
     Format("gct", rf"\.gct{PACKED}", "gct", (), b"#1.", samples_across=True, beside=r"\.cls$"),
     Format("vcf", rf"\.(vcf|bcf){PACKED}", "vcf", ("cyvcf2",), b"##file", samples_across=True),
+    Format("bed", r"\.bed$", "plink", ("bed_reader",), b"l\x1b\x01", **_PLINK),
+    Format("pgen", r"\.pgen$", "plink", ("pgenlib",), b"l\x1b", **_PLINK),
 ]
 BY_NAME = {form.name: form for form in FORMATS} | {"tsv": CSV, "txt": CSV}
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from scipy import io, sparse
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.matrix import MatrixTables
+from dnm_spark.formats.matrix import MatrixTables, other_names
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import opened
 
@@ -44,7 +44,9 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
         raise DnmError(
             f"It does not fit {len(gene_lines):,} genes and {len(cell_lines):,} barcodes."
         )
-    counts, tables = turned.tocsr(), _tables(*_names_and_kinds(genes), _about(cells))
+    names, kinds = _names_and_kinds(genes)
+    aliases = other_names(names, dict(genes.items()) | {"id": genes.iloc[:, 0]})
+    counts, tables = turned.tocsr(), _tables(names, kinds, _about(cells), aliases)
     for rows in request.slices(len(cells), 12 * counts.nnz / max(len(cells), 1)):
         yield tables(rows, counts[rows])
 
@@ -63,7 +65,8 @@ def read_hdf5(group: Any, request: Request) -> Iterator[pa.Table]:
 
     genes = texts("features/name" if "features" in group else "gene_names")
     about = pa.table({"barcode": pa.array(texts("barcodes"), pa.string())})
-    tables = _tables(genes, texts("features/feature_type"), about)
+    ids = texts("features/id" if "features" in group else "genes")
+    tables = _tables(genes, texts("features/feature_type"), about, ids)
     starts = group["indptr"][:]
     for rows in request.slices(len(starts) - 1, 12 * starts[-1] / len(starts)):
         own = starts[rows.start : rows.stop + 1]
@@ -71,11 +74,13 @@ def read_hdf5(group: Any, request: Request) -> Iterator[pa.Table]:
         yield tables(rows, sparse.csr_array(parts, (len(own) - 1, len(genes))))
 
 
-def _tables(genes: Sequence[str], kinds: Sequence[str], about: pa.Table) -> MatrixTables:
+def _tables(
+    genes: Sequence[str], kinds: Sequence[str], about: pa.Table, aliases: Sequence[str]
+) -> MatrixTables:
     """Make only the genes default features: antibodies and guides are counted on another scale."""
     is_gene = np.array(kinds, object) == _GENE
     others = np.flatnonzero(~is_gene).tolist() if is_gene.any() else []
-    return MatrixTables(genes, about, others)
+    return MatrixTables(genes, about, others, aliases=aliases)
 
 
 def _beside(path: Path, stems: Sequence[str]) -> tuple[list[list[str]], str]:

@@ -4,10 +4,12 @@ Across files, both samples and features are matched by name.
 """
 
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +20,12 @@ from dnm_spark.formats.matching import matched
 from dnm_spark.formats.matrix import MatrixTables, unique
 from dnm_spark.formats.registry import PACKED
 from dnm_spark.formats.request import Request
+from dnm_spark.formats.spill import SpilledMatrix
 from dnm_spark.tables.arrays import as_matrix, holds_numbers, is_plain
 from dnm_spark.tables.columns import Finder, some_of
-from dnm_spark.tables.layout import notes_of
+from dnm_spark.tables.layout import GENOTYPES, notes_of, with_notes
 
-MAX_TRANSPOSED_VALUES = 500_000_000
+MAX_FEATURES, MAX_VALUES = 2_000_000, 100_000_000_000
 
 ID_COLUMN = re.compile(
     r"(?i)(ncbi|entrez)?\W?_?(gene|feature|probe(.?set)?)?\W?_?(id(_ref)?)?|Unnamed: 0"
@@ -42,21 +45,24 @@ class _Block:
     file: str
     samples: list[str]
     about: dict[str, list]  # further columns, with a value per sample
+    kind: str  # as for `Layout`
+    values: SpilledMatrix
     features: list[str] = field(default_factory=list)
-    parts: list[np.ndarray] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def transposed(files: Mapping[str, Iterable[pa.Table]], request: Request) -> Iterator[pa.Table]:
     """The tables of all these files as one, with a row for each of their numeric columns."""
-    blocks: list[_Block] = []
-    for file, tables in files.items():
-        if block := _block(file, tables, request, sum(x.size for b in blocks for x in b.parts)):
-            blocks.append(block)
-    if not blocks:
-        return
+    with tempfile.TemporaryFile() as disk:
+        read = (_block(file, tables, request, disk) for file, tables in files.items())
+        if blocks := list(filter(None, read)):
+            yield from _by_sample(blocks, request)
+
+
+def _by_sample(blocks: Sequence[_Block], request: Request) -> Iterator[pa.Table]:
     _name_samples_by_file(blocks)
-    samples, features, values, warnings = _joined(blocks)
+    joined = _Joined(blocks)
+    samples, features = list(joined.samples), list(joined.features)
     about: dict[str, dict] = defaultdict(dict)
     for block in blocks:
         for name, cells in block.about.items():
@@ -66,28 +72,34 @@ def transposed(files: Mapping[str, Iterable[pa.Table]], request: Request) -> Ite
         features,
         pa.table({"sample": samples} | columns),
         others=[i for i, name in enumerate(features) if SUMMARY_ROW.fullmatch(name)],
-        warnings=sorted({*warnings, *(text for block in blocks for text in block.warnings)}),
+        warnings=sorted({text for block in blocks for text in block.warnings}),
+        kind=blocks[0].kind,
     )
-    for rows in request.slices(len(values), values[:1].nbytes):
-        yield make(rows, values[rows])
+    are_calls = blocks[0].kind == GENOTYPES and all(b.values.holds_small_wholes for b in blocks)
+    for rows in request.slices(len(samples), len(features) * joined.kind.itemsize):
+        table = make(rows, joined.rows(rows), np.int8 if are_calls else None)
+        is_last = rows.stop == len(samples)
+        yield with_notes(table, warnings=[joined.gaps]) if is_last and joined.gaps else table
 
 
-def _block(file: str, tables: Iterable[pa.Table], request: Request, held: int) -> _Block | None:
+def _block(
+    file: str, tables: Iterable[pa.Table], request: Request, disk: IO[bytes]
+) -> _Block | None:
     block = None
     for table in filter(len, tables):
         if block is None:
-            names, block = _roles(file, table.schema, request)
+            names, block = _roles(file, table.schema, request, disk)
         block.features += table[names].to_pylist()
-        _check_size(held + len(block.features) * len(block.samples))
+        _check_size(len(block.samples), len(block.features))
         columns = [as_matrix(table[n].combine_chunks(), n, 1)[:, 0] for n in block.samples]
-        block.parts.append(np.stack(columns))
+        block.values.append(np.stack(columns))
         block.warnings += notes_of(table.schema)["warnings"]
     if block:
         block.features = unique(block.features)
     return block
 
 
-def _roles(file: str, schema: pa.Schema, request: Request) -> tuple[str, _Block]:
+def _roles(file: str, schema: pa.Schema, request: Request, disk: IO[bytes]) -> tuple[str, _Block]:
     """The column that names the features, and an empty block for the columns of samples."""
     notes, finder, first = notes_of(schema), Finder(schema.names), schema.field(0)
     if notes["elements"] or not all(map(is_plain, schema.types)):
@@ -112,7 +124,7 @@ def _roles(file: str, schema: pa.Schema, request: Request) -> tuple[str, _Block]
     about = notes.get("samples", {})
     if (part := request.settings.part) and not about and Finder(samples).has(part):
         samples = [Finder(samples).find(part)]
-    block = _Block(file, samples, about)
+    block = _Block(file, samples, about, notes["kind"], SpilledMatrix(disk))
     if guessed := sorted(places - _OF_FEATURECOUNTS):
         block.warnings.append(f"{some_of(guessed)} describe the features, and become no rows.")
     return names, block
@@ -143,53 +155,64 @@ def _stems(files: Sequence[str]) -> Sequence[str]:
     return stems if len(set(stems)) == len(files) else files
 
 
-def _joined(blocks: Sequence[_Block]) -> tuple[list[str], list[str], np.ndarray, list[str]]:
-    """All samples, all features, their matrix, and a warning if the files leave gaps in it."""
-    if len(blocks) == 1:
-        return blocks[0].samples, blocks[0].features, np.hstack(blocks[0].parts), []
-    samples: dict[str, int] = {}
-    features: dict[str, int] = {}
-    places = []
-    for block in blocks:
-        block.samples = matched(block.samples, samples)
-        rows = [samples.setdefault(name, len(samples)) for name in block.samples]
-        names = matched(block.features, features)
-        places.append(np.ix_(rows, [features.setdefault(name, len(features)) for name in names]))
-    _check_size(len(samples) * len(features))
-    kind = np.result_type(*{part.dtype for block in blocks for part in block.parts})
-    values = np.full((len(samples), len(features)), np.nan, kind)
-    given = np.zeros(values.shape, bool)
-    for block, place in zip(blocks, places, strict=True):
-        own, block.parts = np.hstack(block.parts), []
-        if given[place].any():
-            own = _agreed(block, own, values[place])
-        values[place], given[place] = own, True
-    warnings = []
-    if not given.all():
-        row, column = np.unravel_index(given.argmin(), given.shape)
-        warnings.append(
-            f"The files do not give every feature for every sample, such as "
-            f"'{list(features)[column]}' for '{list(samples)[row]}'; "
-            f"{given.size - given.sum():,} of {given.size:,} values are missing for that reason."
+class _Joined:
+    """The matrix of all the blocks' samples by all their features, read some rows at a time."""
+
+    def __init__(self, blocks: Sequence[_Block]) -> None:
+        self.samples, self.features = dict[str, int](), dict[str, int]()
+        self.kind = np.result_type(*{block.values.kind for block in blocks})
+        self._places, self._n_gaps, self._first_gap = [], 0, ""
+        for block in blocks:
+            block.samples = matched(block.samples, self.samples)
+            rows = [self.samples.setdefault(name, len(self.samples)) for name in block.samples]
+            names = matched(block.features, self.features)
+            columns = [self.features.setdefault(name, len(self.features)) for name in names]
+            self._places.append((block, np.array(rows), np.array(columns)))
+        _check_size(len(self.samples), len(self.features))
+
+    def rows(self, wanted: slice) -> np.ndarray:
+        if len(self._places) == 1:
+            return self._places[0][0].values.rows(np.arange(wanted.start, wanted.stop))
+        values = np.full((wanted.stop - wanted.start, len(self.features)), np.nan, self.kind)
+        given = np.zeros(values.shape, bool)
+        for block, rows, columns in self._places:
+            if len(which := np.flatnonzero((rows >= wanted.start) & (rows < wanted.stop))):
+                own, place = block.values.rows(which), np.ix_(rows[which] - wanted.start, columns)
+                if given[place].any():
+                    own = _agreed(block, which, own, values[place])
+                values[place], given[place] = own, True
+        if not (self._n_gaps or given.all()):
+            row, column = divmod(int(given.argmin()), len(self.features))
+            names = list(self.features)[column], list(self.samples)[wanted.start + row]
+            self._first_gap = "'{}' for '{}'".format(*names)
+        self._n_gaps += given.size - int(given.sum())
+        return values
+
+    @property
+    def gaps(self) -> str:
+        """A warning, if the files leave gaps in the rows that have been read."""
+        size = len(self.samples) * len(self.features)
+        return self._first_gap and (
+            f"The files do not give every feature for every sample, such as {self._first_gap}; "
+            f"{self._n_gaps:,} of {size:,} values are missing for that reason."
         )
-    return list(samples), list(features), values, warnings
 
 
-def _agreed(block: _Block, own: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+def _agreed(block: _Block, rows: np.ndarray, own: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     """Files may overlap, as long as they give the same values."""
     if (clashes := np.abs(own - earlier) > 0).any():
         row, column = np.unravel_index(clashes.argmax(), clashes.shape)
         raise DnmError(
             f"{block.file} and an earlier file give different values of "
-            f"'{block.features[column]}' for '{block.samples[row]}'. If each file is one sample, "
-            "name its column of values with --part; otherwise the names must differ."
+            f"'{block.features[column]}' for '{block.samples[rows[row]]}'. If each file is one "
+            "sample, name its column of values with --part; otherwise the names must differ."
         )
     return np.where(np.isnan(own), earlier, own)
 
 
-def _check_size(n_values: int) -> None:
-    if n_values > MAX_TRANSPOSED_VALUES:
+def _check_size(n_samples: int, n_features: int) -> None:
+    if n_features > MAX_FEATURES or n_samples * n_features > MAX_VALUES:
         raise DnmError(
-            f"At most {MAX_TRANSPOSED_VALUES:,} values can be turned into a row per sample; "
-            "filter the genes, or thin the variants."
+            f"At most {MAX_FEATURES:,} features and {MAX_VALUES:,} values can be turned into a row "
+            "per sample; filter the genes, or thin the variants."
         )

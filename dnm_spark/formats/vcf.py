@@ -15,11 +15,10 @@ import numpy as np
 import pyarrow as pa
 
 from dnm_spark.errors import DnmError
+from dnm_spark.formats.genotypes import dosage_table, variant_name, variants_at_once
 from dnm_spark.formats.request import Request
 from dnm_spark.formats.streams import is_packed, on_disk, opened
-from dnm_spark.tables.layout import noted
 
-_ABOUT = {"variant": pa.string(), "chrom": pa.string(), "pos": pa.int64(), "rsid": pa.string()}
 _UNKNOWN_TYPE = 3  # cyvcf2's
 _UNKNOWN = -1  # an allele; below it, the padding of a sample with fewer
 _BGZF_BLOCK_BYTES = 1 << 16  # at most
@@ -34,13 +33,10 @@ def read(path: Path, request: Request) -> Iterator[pa.Table]:
         samples = variants.samples
         if not samples:
             raise DnmError("It has no samples.")
-        size = max(request.table_bytes // (6 * len(samples) + 200), 1)
+        size = variants_at_once(len(samples), request)
         while records := [_record(variant) for variant in islice(variants, size)]:
-            *about, calls = zip(*records, strict=True)
-            dosages = np.stack(calls).T.copy()
-            columns = [pa.array(x, kind) for x, kind in zip(about, _ABOUT.values(), strict=True)]
-            columns += [pa.array(x, mask=x == _UNKNOWN) for x in dosages]
-            yield pa.table(columns, names=[*_ABOUT, *samples], metadata=noted(_ABOUT))
+            about, calls = zip(*records, strict=True)
+            yield dosage_table(about, np.stack(calls), samples)
 
 
 @contextmanager
@@ -76,14 +72,14 @@ def _check_whole(name: str) -> None:
 
 
 def _record(variant: Any) -> tuple:
-    name = f"{variant.CHROM}:{variant.POS}:{variant.REF}:{','.join(variant.ALT)}"
+    name = variant_name(variant.CHROM, variant.POS, variant.REF, variant.ALT)
     fields = variant.FORMAT
     if "GT" not in fields and "DS" not in fields:
         raise DnmError(
             f"Variant {name} has no genotypes (GT) or dosages (DS), or its line is cut short."
         )
     dosages = _dosages(variant) if "GT" in fields else _imputed(variant)
-    return name, variant.CHROM, variant.POS, variant.ID, dosages
+    return (name, variant.CHROM, variant.POS, variant.ID), dosages
 
 
 def _imputed(variant: Any) -> np.ndarray:

@@ -16,7 +16,7 @@ from dnm_spark.settings import (
 )
 
 #: Spark's custom is that a param which names columns says so.
-_NAMES = {name: f"{to_camel(name)}Col" for name in ("id", "label", "weight")}
+_NAMES = {name: f"{to_camel(name)}Col" for name in ("id", "label", "weight", "batch")}
 _NAMES |= {n: f"{to_camel(n)}Cols" for n in ("features", "exclude", "errors", "colours", "one_hot")}
 _NAMES |= {"map": "mapShape"}
 _TABLE_SETTINGS = [n for n in TableSettings.model_fields if n not in ReadSettings.model_fields]

@@ -9,6 +9,7 @@ from dnm_spark.som.devices import Device
 from dnm_spark.spark.io.frames import FrameTable
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.encode import CachedLatent
+from dnm_spark.spark.stages.selecting import meeting
 
 
 class CachedStages(Stages):
@@ -16,7 +17,7 @@ class CachedStages(Stages):
 
     def __init__(self, frame: DataFrame, settings: Settings, device: Device) -> None:
         super().__init__(settings, device, Reporter())
-        self._table = FrameTable(frame)
+        self._table = FrameTable(meeting(frame, settings.where) if settings.where else frame)
 
     @property
     def rows(self) -> Scan:
@@ -24,4 +25,7 @@ class CachedStages(Stages):
         return self._latent.rows
 
     def _store_latent(self, vectors: Scan) -> None:
-        self._latent = CachedLatent(vectors, (self.model.preparation.rows, self.model.n_latent))
+        self._latent = self._held(vectors)
+
+    def _held(self, vectors: Scan) -> CachedLatent:
+        return CachedLatent(vectors, (self.model.preparation.rows, self.model.n_latent))

@@ -17,6 +17,7 @@ from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import NO_NEURON, Matches
 from dnm_spark.tables.arrays import as_lists, as_matrix
 from dnm_spark.tables.codes import is_code
+from dnm_spark.tables.names import BATCH, FILTERED
 
 VECTOR = pa.list_(pa.float32())
 PLACE = pa.schema(
@@ -62,6 +63,7 @@ class _Placement:
             return [*place, pa.nulls(len(neuron), pa.string())]
         has_zero = (encoded.rows.values == 0).any(axis=1).astype(np.int8)
         reasons = _REASONS.take(pa.array(has_zero, mask=~lost))
+        reasons = reasons if encoded.filtered is None else pc.coalesce(encoded.filtered, reasons)
         return [*(pa.array(x, mask=lost) for x in place), reasons]
 
     def _outlier_scores(self, encoded: Encoded, bmus: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -86,6 +88,10 @@ def _is_unplaced(_: Model, __: Encoded, found: Matches) -> list[np.ndarray]:
     return [found.neurons[:, 0] == NO_NEURON]
 
 
+def _neuron(_: Model, __: Encoded, found: Matches) -> list[pa.Array]:
+    return [pa.array(found.neurons[:, 0], mask=found.neurons[:, 0] == NO_NEURON)]
+
+
 def _matches(model: Model, _: Encoded, found: Matches) -> list[np.ndarray]:
     distances = found.distances[:, 0].astype(np.float32)
     return [found.neurons[:, 0], distances, found.apart(model.lattice)]
@@ -97,6 +103,7 @@ PLACEMENT = OutputColumns(
 )
 #: The latent vector alone, null for a row with no values.
 LATENT_VECTOR = OutputColumns({"latent": VECTOR}, _latent_or_null, n_nearest=0)
+NEURON = OutputColumns({"neuron": pa.int32()}, _neuron)
 UNPLACED = OutputColumns({"flagged": pa.bool_()}, _is_unplaced)
 #: What one search finds. Rows that have these columns are not searched again.
 MATCHES = OutputColumns(
@@ -128,13 +135,18 @@ def latent_columns(model: Model) -> OutputColumns:
     types |= _WORST if model.network else {}
     has_gaps = bool(model.network) and any(np.compress(preparation.used, preparation.missing))
     types |= {"known_share": pa.float32()} if has_gaps else {}
+    types |= {BATCH: pa.string()} if model.settings.batch else {}
+    types |= {FILTERED: pa.string()} if model.settings.where else {}
     return OutputColumns(types, partial(_latent, has_gaps), n_nearest=0)
 
 
-def _latent(has_gaps: bool, _: Model, encoded: Encoded, __: Matches) -> list:
+def _latent(has_gaps: bool, model: Model, encoded: Encoded, __: Matches) -> list:
     (values, weights, errors), known = encoded.rows, encoded.known if has_gaps else None
     parts = values, errors, weights, encoded.unexplained, *(encoded.worst or ()), known
-    return [as_lists(x) if x.ndim == 2 else x for x in parts if x is not None]
+    arrays = [as_lists(x) if x.ndim == 2 else x for x in parts if x is not None]
+    arrays += [] if encoded.batches is None else [encoded.batches]
+    reasons = pa.nulls(len(values), pa.string()) if encoded.filtered is None else encoded.filtered
+    return arrays + [reasons] * bool(model.settings.where)
 
 
 def stored_rows(batch: pa.RecordBatch, n_latent: int) -> Rows:
@@ -155,7 +167,8 @@ def stored_encoding(batch: pa.RecordBatch, n_latent: int) -> Encoded:
     )
     worst = None if feature is None or residual is None else WorstMiss(feature, residual)
     extras = np.empty((len(batch), 0))
-    return Encoded(stored_rows(batch, n_latent), unexplained, extras, known, worst)
+    texts = (batch[name] if name in batch.schema.names else None for name in (BATCH, FILTERED))
+    return Encoded(stored_rows(batch, n_latent), unexplained, extras, known, worst, *texts)
 
 
 def stored_matches(batch: pa.RecordBatch) -> Matches | None:

@@ -16,10 +16,13 @@ import pyarrow as pa
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats import output
-from dnm_spark.formats.files import Files
+from dnm_spark.formats.files import FILE_COLUMN, Files
+from dnm_spark.formats.matrix import unique
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.formats.parts import concatenated, portable
-from dnm_spark.formats.registry import CSV, PARQUET, Format
+from dnm_spark.formats.registry import CSV, FCS, PARQUET, Format
+from dnm_spark.formats.request import Request
+from dnm_spark.formats.sheet import Sheet
 from dnm_spark.formats.spellings import partly_text
 from dnm_spark.model.row_order import check_order, model_of
 from dnm_spark.model.trained import Model
@@ -27,7 +30,7 @@ from dnm_spark.settings import Settings
 from dnm_spark.storage import paths
 from dnm_spark.storage.outputs import UNORDERED
 from dnm_spark.storage.runfolder import check_apart, naming_a_full_disk
-from dnm_spark.tables.arrays import as_matrix, width_of
+from dnm_spark.tables.arrays import as_matrix, holds_numbers, width_of
 from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.joining import beside, findings, in_order_of
 from dnm_spark.tables.layout import show_warnings
@@ -49,13 +52,13 @@ def export(
     results : str or Path
         A run, or the folder that `assign` or `lookup` wrote.
     out : str or Path
-        A .parquet, .csv, .fits or .h5ad file.
+        A .parquet, .csv, .fits, .h5ad or .fcs file. Several FCS files get one each.
     table : str or Path, optional
         The table that was mapped. The file then has its rows and columns too.
     overwrite : bool
         Replace `out` if it exists.
     reading : dict, optional
-        Any of the settings `format`, `part`, `transpose` and `compensate`.
+        Any of the settings `format`, `part`, `transpose`, `compensate` and `annotations`.
 
     Returns
     -------
@@ -64,8 +67,8 @@ def export(
     """
     folder, target = paths.located(results), paths.located(out)
     kind = re.sub(r"^fit$", "fits", target.suffix.lower()[1:])
-    if kind not in (*output.WRITERS, "h5ad"):
-        raise DnmError(f"{out} must end in .parquet, .csv, .fits or .h5ad.")
+    if kind not in (*output.WRITERS, "h5ad", "fcs"):
+        raise DnmError(f"{out} must end in .parquet, .csv, .fits, .h5ad or .fcs.")
     if (library := {"fits": "astropy", "h5ad": "anndata"}.get(kind)) and not (
         importlib.util.find_spec(library)
     ):
@@ -74,14 +77,16 @@ def export(
     own = next((folder / n for n in ("assignments", "rows") if (folder / n).exists()), folder)
     model = None if table is None else model_of(own)
     files = None if table is None else _files(paths.located(table), reading or {}, model)
-    if files and str(paths.absolute(target)) in map(str, files.paths):
-        raise DnmError(f"{out} is the table itself; export to a copy.")
-    if target.exists() and not overwrite:
-        raise DnmError(f"{out} exists; add --overwrite to replace it.")
-    if kind == "h5ad" and not (files and files.form.name == "h5ad" and len(files.paths) == 1):
-        raise DnmError(
-            "An .h5ad export is a copy of the .h5ad file given as --table; or export a .csv."
-        )
+    if kind == "h5ad" and not (files and files.form.file_is_sample):
+        raise DnmError("An .h5ad export needs the cells' matrix as --table; or export a .csv.")
+    if kind == "fcs" and not (files and files.form is FCS and not files.transposes):
+        raise DnmError("An .fcs export is a copy of the FCS files given as --table.")
+    targets = _one_each(target, files) if files and kind == "fcs" else [target]
+    for each in targets:
+        if files and str(paths.absolute(each)) in map(str, files.paths):
+            raise DnmError(f"{each} is the table itself; export to a copy.")
+        if each.exists() and not overwrite:
+            raise DnmError(f"{each} exists; add --overwrite to replace it.")
 
     if files and any((place / UNORDERED).exists() for place in (own, folder / "latent")):
         raise DnmError(
@@ -92,15 +97,63 @@ def export(
     if files and "neuron" not in rows.column_names:
         raise DnmError(f"{results} holds no rows on a map, so there is nothing to join to {table}.")
     with naming_a_full_disk(target):
+        files, sheet = _with_sheet(files, model) if files else (None, None)
         if files and kind == "h5ad":
-            return _into_anndata(rows, model, folder, files, target)
+            return _into_anndata(rows, model, folder, files, sheet, target)
         if files:
             source = _read(files, rows.column_names[0])
             show_warnings(source.schema)
+            source = next(_annotated([source], sheet))
             check = partial(check_order, model, _as_mapped(files, source, model))
-            rows = beside(source, in_order_of(source, rows, _by_position(model), check))
+            rows = in_order_of(source, rows, _by_position(model), check)
+            if kind == "fcs":
+                return _into_fcs(rows, files, targets)
+            rows = beside(source, rows)
         with paths.creating(target) as file:
             output.WRITERS[kind](rows, file)
+    return len(rows)
+
+
+def _one_each(target: Path, files: Files) -> list[Path]:
+    """Where each FCS file's copy goes: for several, `OUT_NAME.fcs`."""
+    if len(files.sizes) == 1:
+        return [target]
+    stems = unique(name.rpartition(".")[0].replace("/", "_") for name in files.sizes)
+    return [target.with_name(f"{target.stem}_{stem}{target.suffix}") for stem in stems]
+
+
+def _with_sheet(files: Files, model: Model | None) -> tuple[Files, Sheet | None]:
+    """The annotations that were asked for, or else those that the model's batches came from."""
+    name = files.settings.annotations
+    if not name and model and model.settings.batch and model.settings.annotations:
+        name = (
+            model.settings.annotations
+            if paths.located(model.settings.annotations).exists()
+            else None
+        )
+    sheet, files = Sheet.read(name).for_input(files) if name else (None, files)
+    return files, sheet
+
+
+def _annotated(tables: Iterable[pa.Table], sheet: Sheet | None) -> Iterator[pa.Table]:
+    matched = None
+    for table in tables:
+        matched = matched or (sheet and sheet.for_table(table.schema))
+        yield matched.beside(table) if matched else table
+
+
+def _into_fcs(rows: pa.Table, files: Files, targets: list[Path]) -> int:
+    """Write a copy of each FCS file with its events' results as further channels."""
+    from dnm_spark.formats.fcs import write_copy
+
+    numbers = {n: x for n, x in findings(rows).items() if holds_numbers(x.type)}
+    channels = {
+        f"dnm_{n}": x.cast(pa.float32(), safe=False).fill_null(-1) for n, x in numbers.items()
+    }
+    left = pa.table(channels)
+    for source, target in zip(files.paths, targets, strict=True):
+        with paths.creating(target) as file:
+            left = left[write_copy(source, Request(files.settings), left, file) :]
     return len(rows)
 
 
@@ -128,7 +181,7 @@ def _is_plain(files: Files, form: Format) -> bool:
 def _read(files: Files, id_name: str) -> pa.Table:
     """Every column of the table, with the types that `dnm convert` would give them."""
     if _is_plain(files, PARQUET):
-        return _whole(_every(ParquetFiles(files.paths, files.top)))
+        return _whole(_every(ParquetFiles(files.paths, files.top, FILE_COLUMN * files.names_files)))
     if not files.form.module:
         raise DnmError(f"Only Spark reads {files.form.name}; `dnm convert` the table first.")
     if not _is_plain(files, CSV):
@@ -144,16 +197,24 @@ def _read(files: Files, id_name: str) -> pa.Table:
 
 def _as_mapped(files: Files, whole: pa.Table, model: Model | None) -> Iterator[pa.Table]:
     """The model's columns as a job reads them, which is not always as `whole` holds them."""
-    if _is_plain(files, PARQUET):  # a feature can be a field within a column
-        parquet = ParquetFiles(files.paths, files.top)
-        yield from _every(parquet, parquet.choosable)
-    elif model and _is_plain(files, CSV):  # 007 is a number in a feature, and text elsewhere
-        choice = model.preparation.match(dict.fromkeys(whole.column_names, True))
-        columns = dict.fromkeys([*choice.numeric, *choice.counted, *choice.categories])
-        text = choice.categories.keys() - {*choice.numeric, *choice.counted}
-        yield from filter(len, files.every_table(columns=tuple(columns), text=tuple(text)))
-    else:
+    if not model or not (_is_plain(files, PARQUET) or _is_plain(files, CSV)):
         yield whole
+        return
+    if files.form is PARQUET:  # a feature can be a field within a column
+        parquet = ParquetFiles(files.paths, files.top)
+        tables = _every(parquet, parquet.choosable)
+    else:  # 007 is a number in a feature, and text elsewhere
+        choice = model.preparation.match(dict.fromkeys(whole.column_names, True))
+        own = Finder(files.schema().names)
+        columns = tuple(name for name in choice.read if own.has(name))
+        text = tuple(set(columns) - {*choice.numeric, *choice.counted})
+        tables = filter(len, files.every_table(columns=columns, text=text))
+    batch, done = model.preparation.choice.batch, 0
+    for table in tables:  # the batch may come from a sample sheet
+        if batch in whole.column_names and batch not in table.column_names:
+            table = table.append_column(batch, whole[batch][done : done + len(table)])
+        done += len(table)
+        yield table
 
 
 def _whole(tables: Iterable[pa.Table]) -> pa.Table:
@@ -175,20 +236,32 @@ def _held(tables: Iterable[pa.Table]) -> list[pa.Table]:
 
 
 def _into_anndata(
-    rows: pa.Table, model: Model | None, folder: Path, files: Files, target: Path
+    rows: pa.Table,
+    model: Model | None,
+    folder: Path,
+    files: Files,
+    sheet: Sheet | None,
+    target: Path,
 ) -> int:
     """Write a copy of an .h5ad file with the results in it, and return the number of rows.
 
-    Only `obs` and `obsm` are touched, so the matrix is never loaded whole.
+    Only `obs` and `obsm` are touched, so the matrix is never loaded whole. Other formats, and
+    several files, are first written as one .h5ad file.
     """
     from dnm_spark.formats import h5ad
 
-    source, by_position = files.paths[0], _by_position(model)
+    by_position = _by_position(model)
     with tempfile.TemporaryDirectory() as scratch:
-        with source.open("rb") as old, (copy := Path(scratch, "copy.h5ad")).open("wb") as new:
-            shutil.copyfileobj(old, new)
+        copy = Path(scratch, "copy.h5ad")
+        if files.form.name == "h5ad" and len(files.paths) == 1:
+            with files.paths[0].open("rb") as old, copy.open("wb") as new:
+                shutil.copyfileobj(old, new)
+            tables = _annotated(files.every_table(), sheet)
+        else:
+            h5ad.write(whole := next(_annotated([_whole(files.every_table())], sheet)), copy)
+            tables = iter([whole])
         with h5ad.annotating(copy) as (about, obs, obsm):
-            check = partial(check_order, model, files.every_table())
+            check = partial(check_order, model, tables)
             own = in_order_of(about, rows, by_position, check)
             for name, column in findings(own).items():
                 obs[f"dnm_{name}"] = _for_obs(name, column.to_pandas())

@@ -1,13 +1,16 @@
 """Prepare, encode, place: applying a model to batches of rows, in a task or in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from dnm_spark.analysis.batches import BatchSums
 from dnm_spark.errors import DnmError
 from dnm_spark.model.columns import (
     LATENT_VECTOR,
@@ -21,6 +24,7 @@ from dnm_spark.model.trained import Model
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import Matches, Search
 from dnm_spark.tables.arrays import as_lists, from_pandas, width_of
+from dnm_spark.tables.batching import rows_at_once
 from dnm_spark.tables.columns import ColumnChoice, Finder
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
@@ -36,7 +40,7 @@ def schema_of(outputs: Sequence[OutputColumns]) -> pa.Schema:
 
 def dense_batches(batches: Iterable[pa.RecordBatch], width: int) -> Iterator[pa.RecordBatch]:
     """The same rows, in batches small enough to be made dense at `width` values a row."""
-    size = max(_DENSE_VALUES // width, 256)
+    size = rows_at_once(_DENSE_VALUES, width)
     return (x[at : at + size] for x in batches for at in range(0, len(x), size))
 
 
@@ -96,7 +100,10 @@ class InMemory:
         pandas.DataFrame
             Each row's `neuron`, `cluster` and the other columns of `assignments/`.
         """
-        placed = self._placer(*_batches_of(data, self.model))
+        batches, extractor = _batches_of(data, self.model)
+        model = _adapted(self.model, batches, extractor)
+        placer = self._placer if model is self.model else Placer(model, [PLACEMENT], all_cores())
+        placed = placer(batches, extractor)
         frame = as_pandas(pa.Table.from_batches(placed, PLACE))
         return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
@@ -113,12 +120,38 @@ class InMemory:
 
 def latent_rows(data: pd.DataFrame | pa.Table | np.ndarray, model: Model) -> pa.Table:
     """The `latent` vector of each row in memory, and its `id`: the model's column, or its place."""
-    encoded = Placer(model, [LATENT_VECTOR], threads=1)(*_batches_of(data, model))
+    batches, extractor = _batches_of(data, model)
+    encoded = Placer(_adapted(model, batches, extractor), [LATENT_VECTOR], 1)(batches, extractor)
     rows = pa.Table.from_batches(encoded, schema_of([LATENT_VECTOR]))
     names = data.column_names if isinstance(data, pa.Table) else getattr(data, "columns", [])
     finder, name = Finder([x for x in names if isinstance(x, str)]), model.preparation.choice.id
     ids = data[finder.find(name)] if name and finder.has(name) else np.arange(len(rows))
     return rows.append_column("id", ids if isinstance(ids, pa.ChunkedArray) else pa.array(ids))
+
+
+def new_batch_sums(
+    model: Model, batches: Iterable[pa.RecordBatch], extractor: Extractor
+) -> Iterator[BatchSums]:
+    """Encode and add up the rows of the batches that the model's correction does not know."""
+    assert model.correction
+    known, raw = pa.array(model.correction.names, pa.string()), replace(model, correction=None)
+    search = Search(model.correction.codebook)
+    for batch in dense_batches(batches, extractor.width):
+        if len(new := batch.filter(pc.invert(pc.is_in(extractor.batch_names(batch), known)))):
+            encoded = raw.encode(new, extractor)
+            yield BatchSums.of(encoded.rows, encoded.batches, model.correction.codebook, search)
+
+
+def with_batches(model: Model, sums: BatchSums | None) -> Model:
+    """The model with a correction for these further batches too. Its map stays as it is."""
+    if not (model.correction and sums):
+        return model
+    return replace(model, correction=model.correction.extended(sums))
+
+
+def _adapted(model: Model, batches: list[pa.RecordBatch], extractor: Extractor) -> Model:
+    sums = list(new_batch_sums(model, batches, extractor)) if model.correction else []
+    return with_batches(model, BatchSums.merge(sums) if sums else None)
 
 
 def _batches_of(data: Any, model: Model) -> tuple[list[pa.RecordBatch], Extractor]:
@@ -128,7 +161,7 @@ def _batches_of(data: Any, model: Model) -> tuple[list[pa.RecordBatch], Extracto
     else:
         table = _named(np.asarray(data), model)
     layout = Layout(table.schema)
-    choice = model.preparation.match(layout.numeric)
+    choice = model.preparation.match(layout.numeric, layout.aliases)
     _check_unrepeated(table, choice)
     extractor = Extractor.of(choice, layout, lambda name: width_of(name, table[name].chunks))
     model.preparation.check_widths(extractor)
@@ -141,7 +174,7 @@ def as_pandas(placed: pa.Table | pa.RecordBatch) -> pd.DataFrame:
 
 
 def _check_unrepeated(table: pa.Table, choice: ColumnChoice) -> None:
-    for name in (*choice.numeric, *choice.counted, *choice.categories):
+    for name in choice.read:
         if len(table.schema.get_all_field_indices(name)) > 1:
             raise DnmError(f"The table repeats the column '{name}'; drop or rename all but one.")
 
@@ -153,7 +186,7 @@ def _needed(data: Any, model: Model) -> Any:
     named = data.copy(deep=False)
     named.columns = list(map(str, data.columns))
     choice = model.preparation.match(dict.fromkeys(named.columns, True))
-    return named[list(dict.fromkeys([*choice.numeric, *choice.counted, *choice.categories]))]
+    return named[choice.read]
 
 
 def _named(values: np.ndarray, model: Model) -> pa.Table:

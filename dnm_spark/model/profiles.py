@@ -48,14 +48,13 @@ def read_planes(folder: Path, features: Sequence[str], n_neurons: int) -> np.nda
 
 def cluster_profiles(model: Model, moments: GroupMoments) -> pd.DataFrame:
     """Per cluster and feature, the `mean` and its `z` score."""
-    preparation = model.preparation
-    units = np.compress(preparation.used, preparation.spread)
-    return profiles.profiles(_by_cluster(model, moments), preparation.used_features, units)
+    units = np.compress(model.preparation.used, model.preparation.spread)[model.profiled]
+    return profiles.profiles(_by_cluster(model, moments), model.profiled_features, units)
 
 
 def cluster_markers(model: Model, moments: GroupMoments) -> pd.DataFrame:
     """Per cluster and feature, how the cluster differs from all other rows."""
-    return profiles.markers(_by_cluster(model, moments), model.preparation.used_features)
+    return profiles.markers(_by_cluster(model, moments), model.profiled_features)
 
 
 def _by_cluster(model: Model, moments: GroupMoments) -> GroupMoments:

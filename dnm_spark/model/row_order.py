@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dnm_spark.errors import DnmError, DnmWarning
 from dnm_spark.formats.parquet import ParquetFiles
@@ -16,6 +17,7 @@ from dnm_spark.model.trained import Model
 from dnm_spark.storage import paths
 from dnm_spark.storage.outputs import MODEL_COPY, UNORDERED
 from dnm_spark.tables.columns import ColumnChoice
+from dnm_spark.tables.names import FAILS
 
 _MOST_IDS_COUNTED = 1 << 20  # beside more rows than this, a copy of the model costs little
 _ROWS_PER_TIE = 10_000  # on another machine, rounding can tip a tie between two neurons
@@ -65,12 +67,13 @@ def check_order(model: Model | None, tables: Iterable[pa.Table], results: pa.Tab
     codebook = model.codebook.reshape(model.lattice.size, -1)
     neurons = results["neuron"].fill_null(-1).to_numpy()
     distances, rounding = results["distance"].to_numpy(), 1e-4 * codebook.std()
+    filtered = pc.starts_with(results["unplaced_reason"], FAILS).fill_null(False).to_numpy()
     done, ties = 0, len(results) // _ROWS_PER_TIE
     for placed in _placed(model, tables):
         rows = slice(done, done + len(placed))
         differs = ~np.isclose(placed.distance, distances[rows], 1e-3, rounding, equal_nan=True)
         now, then = placed.neuron.fillna(-1).to_numpy(int), neurons[rows]
-        moved = now != then
+        moved, differs = (now != then) & ~filtered[rows], differs & ~filtered[rows]
         # Neurons that settled on one much-repeated row differ only by rounding.
         moved[moved] = np.abs(codebook[now[moved]] - codebook[then[moved]]).max(axis=1) > rounding
         if (ties := ties - int(moved.sum())) < 0 or differs.any():

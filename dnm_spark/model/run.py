@@ -23,7 +23,7 @@ from dnm_spark.model.similar import StoredRows, as_batch, check_request
 from dnm_spark.model.trained import NAMES_ROWS, Model
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.storage.paths import located
-from dnm_spark.tables.columns import find
+from dnm_spark.tables.columns import Finder
 
 _UPDATE = "Run `dnm stage results INPUT --out RUN --overwrite`, with the table it was trained on."
 
@@ -161,7 +161,9 @@ class Run(InMemory):
             In the table's own units, and NaN where a neuron has no row with a value.
         """
         self._measured()
-        names = [find(name, self.features) for name in features]
+        names = list(map(Finder(self.features).find, features))
+        if others := set(names) - set(self.model.profiled_features):
+            raise DnmError(f"'{others.pop()}' has no plane; only the variants in `markers` do.")
         return read_planes(self.folder, names, self.lattice.size)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
+from dnm_spark.analysis.batches import BatchCorrection
 from dnm_spark.analysis.clusters import ClusterTree
 from dnm_spark.analysis.outliers import OutlierModel
 from dnm_spark.analysis.outliers_format_1 import Format1OutlierModel
@@ -20,9 +22,14 @@ from dnm_spark.som.lattice import Lattice
 from dnm_spark.som.rows import Rows
 from dnm_spark.storage import paths
 from dnm_spark.tables.extraction import Extractor
+from dnm_spark.tables.names import FILTERED, unfiltered
 from dnm_spark.tables.preparation import Preparation
 
-FORMAT = 2
+FORMAT = 3
+
+#: Of genotypes, so many variants get planes and markers.
+MOST_PROFILED = 2000
+_IMPUTING_ROUNDS = 2
 
 #: The measure that names rows. A model gets shared, so only `metrics.json` stores this one.
 NAMES_ROWS = "top_outliers"
@@ -36,6 +43,33 @@ class Encoded(NamedTuple):
     extras: np.ndarray  # (rows, values that ride along)
     known: np.ndarray | None = None  # behind an autoencoder, the share of features that each had
     worst: WorstMiss | None = None  # likewise
+    batches: pa.Array | None = None  # each one's batch, if the model was trained with any
+    filtered: pa.Array | None = None  # why `where` left each out of training; null if it did not
+    residuals: np.ndarray | None = None  # the features less their reconstruction; never stored
+
+    def among(self, reasons: pa.Array) -> "Encoded":
+        """These rows where the `reasons` are null, and rows without values in between."""
+        kept = reasons.is_null().to_numpy(zero_copy_only=False)
+
+        def spread(part: Any, blank: float = np.nan) -> Any:
+            if isinstance(part, pa.Array):
+                return part.take(pa.array(kept.cumsum() - 1, mask=~kept))
+            if part is None:
+                return None
+            every = np.full((len(kept), *part.shape[1:]), blank, part.dtype)
+            every[kept] = part
+            return every
+
+        (values, weights, errors), worst = self.rows, self.worst
+        return Encoded(
+            rows=Rows(spread(values), spread(weights, 0), spread(errors, 1)),
+            unexplained=spread(self.unexplained),
+            extras=spread(self.extras),
+            known=spread(self.known, 0),
+            worst=worst and WorstMiss(*(spread(part, 0) for part in worst)),
+            batches=spread(self.batches),
+            filtered=reasons,
+        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +87,7 @@ class Model:
     clusters: np.ndarray | None = None  # per neuron
     outlier_model: OutlierModel | Format1OutlierModel | None = None
     tree: ClusterTree | None = None  # that `clusters` is a cut of; format 1 has none
+    correction: BatchCorrection | None = None  # is learned when the rows are encoded
 
     @property
     def lattice(self) -> Lattice:
@@ -72,12 +107,27 @@ class Model:
         of_map = 0 if self.codebook is None else self.codebook.nbytes + 8 * self.lattice.size
         scoring = self.outlier_model.as_arrays().values() if self.outlier_model else []
         of_map += sum(part.nbytes for part in scoring)
+        of_map += self.correction.nbytes if self.correction else 0
         return of_map + sum(layer.kernel.nbytes for layer in layers)
+
+    @cached_property
+    def profiled(self) -> np.ndarray | slice:
+        """Which features get planes and markers. Of genotypes, those that the code says most of."""
+        if not (self.preparation.are_genotypes and self.network) or self.settings.convolutional:
+            return slice(None)
+        loadings = np.square(self.network.decoder[-1].kernel).sum(axis=0)
+        return np.sort(np.argsort(-loadings, kind="stable")[:MOST_PROFILED])
+
+    @cached_property
+    def profiled_features(self) -> list[str]:
+        """The names of the `profiled` features."""
+        return np.array(self.preparation.used_features, object)[self.profiled].tolist()
 
     def reading(self, format_name: str) -> dict[str, Any]:
         """The settings that read a table of that format as the training table was read."""
         same = self.records["prepare"].get("format") == format_name
-        return {n: x for n, x in self.settings.reading.items() if same and x and n != "format"}
+        own = "format", "annotations"  # belong to the one table
+        return {n: x for n, x in self.settings.reading.items() if same and x and n not in own}
 
     def with_record(self, stage: str, facts: dict[str, Any]) -> "Model":
         """A copy with a stage's measures added."""
@@ -97,16 +147,33 @@ class Model:
         return metrics | {"seconds": seconds}
 
     def encode(self, batch: pa.RecordBatch, extractor: Extractor) -> Encoded:
-        """Prepare a batch of a table's rows, and pass it through any autoencoder."""
+        """Prepare a batch of a table's rows, and pass it through any autoencoder and correction."""
+        if FILTERED in batch.schema.names:
+            return self.encode(unfiltered(batch), extractor).among(batch[FILTERED])
         matrix, choice = extractor(batch), extractor.choice
         rows = self.preparation(matrix, choice.weight)
         extras = matrix[:, matrix.shape[1] - len(extractor.names(choice.extras)) :]
-        if self.network is None:
-            return Encoded(rows, None, extras)
-        latent = self.network.encode(rows.values)
-        unexplained, worst = self.network.unexplained(rows.values, latent)
-        known = self.preparation.known_share(rows.values)
-        return Encoded(rows._replace(values=latent), unexplained, extras, known, worst)
+        batches = extractor.batch_names(batch) if self.settings.batch else None
+        encoded = Encoded(rows, None, extras, batches=batches)
+        if self.network:
+            latent = self.network.encode(rows.values, _IMPUTING_ROUNDS * bool(choice.absent))
+            residuals = rows.values - self.network.decode(latent)
+            unexplained, worst = self.network.unexplained(residuals)
+            known = self.preparation.known_share(rows.values)
+            encoded = Encoded(
+                rows._replace(values=latent),
+                unexplained,
+                extras,
+                known,
+                worst,
+                batches,
+                None,
+                residuals,
+            )
+        if not self.correction:
+            return encoded
+        values = self.correction(encoded.rows.values, encoded.batches)
+        return encoded._replace(rows=encoded.rows._replace(values=values))
 
     def save(self, folder: Path) -> None:
         """Write `model.json` and the arrays into `folder`."""
@@ -120,7 +187,10 @@ class Model:
             },
             "network": self.network and _save_network(self.network, folder / "network.npz"),
             "map": self.codebook is not None,
+            "batches": self.correction and self.correction.names,
         }
+        if self.correction:
+            paths.save_arrays(folder / "batches.npz", self.correction.as_arrays())
         if self.codebook is not None:
             outliers = self.outlier_model
             finished = {"clusters": self.clusters, **outliers.as_arrays()} if outliers else {}
@@ -148,6 +218,9 @@ class Model:
                 network and _load_network(network, folder / "network.npz"),
                 *(_load_map(folder / "map.npz") if description["map"] else ()),
             )
+            if names := description.get("batches"):
+                arrays = paths.load_arrays(folder / "batches.npz")
+                model = replace(model, correction=BatchCorrection.of_arrays(names, arrays))
             model._check()
             return model
         except DnmError:
@@ -170,6 +243,8 @@ class Model:
         if self.outlier_model and self.clusters is not None:
             fits.append(len(self.clusters) == self.lattice.size)
             fits.append(self.outlier_model.fits(self.lattice.size, self.n_latent))
+        if self.correction:
+            fits.append(self.correction.fits(self.n_latent))
         if self.tree:
             fits.append(self.tree.fits(self.lattice.size))
         if not all(fits):

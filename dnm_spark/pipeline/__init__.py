@@ -8,6 +8,7 @@ from dnm_spark.comparison.design import Design
 from dnm_spark.model.export import export
 from dnm_spark.pipeline.assigning import assign
 from dnm_spark.pipeline.comparing import compare
+from dnm_spark.pipeline.contrasting import contrast
 from dnm_spark.pipeline.converting import convert
 from dnm_spark.pipeline.fitting import fit, report, run_stage
 from dnm_spark.pipeline.job import Options
@@ -21,6 +22,7 @@ __all__ = [
     "Options",
     "assign",
     "compare",
+    "contrast",
     "convert",
     "export",
     "fit",

@@ -33,7 +33,7 @@ def assign(
         The Parquet folder to write, with the columns of `assignments/`.
     options : Options
     reading : dict, optional
-        Any of the settings `format`, `part`, `transpose` and `compensate`.
+        Any of the settings `format`, `part`, `transpose`, `compensate` and `annotations`.
 
     Returns
     -------
@@ -44,6 +44,7 @@ def assign(
     with started([table], out, TABLE.parts, options) as job, job.reporter.stage("assign"):
         source = job.source(table, reading, model)
         selection = select_like(source.table(job.scratch()), model.preparation)
+        model = job.adapted(model, selection)
         placed = apply_model(selection, model, PLACEMENT, UNPLACED)
         written = write(placed.renamed(carried_names(selection.choice)), job.work.new, "flagged")
         note_order(job.work.new, source.ordered, selection.choice, model)

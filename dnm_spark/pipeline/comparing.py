@@ -47,7 +47,8 @@ def compare(
     first = trials[0][0]
     with started([table], out, COMPARISON.parts, options, needs_spark=True) as job:
         with job.reporter.stage("prepare") as advance:
-            sample, n_rows = draw_sample(job.table(table, first.reading), first, design.split)
+            read = job.filtered(job.table(table, first.reading), first)
+            sample, n_rows = draw_sample(read, first, design.split)
             advance(1, 1, f"{len(sample.classes):,} of {n_rows:,} rows")
         design.divide(sample, first.seed)  # refuses too few rows
         with job.reporter.stage("trials") as advance:

@@ -8,6 +8,7 @@ from dnm_spark.formats.request import Request
 from dnm_spark.pipeline.job import Options, started
 from dnm_spark.settings import Settings, listed
 from dnm_spark.spark.io.inputs import Input
+from dnm_spark.spark.io.sources import write_whole
 from dnm_spark.storage.outputs import TABLE
 
 
@@ -27,7 +28,7 @@ def convert(
     out : str or Path
         The folder to write.
     reading : dict, optional
-        Any of the settings `format`, `part`, `transpose` and `compensate`.
+        Any of the settings `format`, `part`, `transpose`, `compensate` and `annotations`.
     text : str or list of str
         Columns of a text file that are to stay text, whatever they look like.
     options : Options
@@ -40,4 +41,7 @@ def convert(
     checked = Settings().changed(reading or {})
     request = Request(checked, text=tuple(listed(text)))
     with started([table], out, TABLE.parts, options) as job, job.reporter.stage("convert"):
-        return job.source(table, checked.reading).copy(job.work.new, request)
+        source = job.source(table, checked.reading)
+        if source.sheet:
+            return write_whole(source.whole_table(job.scratch(), request), job.work.new)
+        return source.copy(job.work.new, request)

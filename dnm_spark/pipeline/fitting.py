@@ -20,6 +20,7 @@ from dnm_spark.spark.stages.autoencoder import load_ahead
 from dnm_spark.storage import paths
 from dnm_spark.storage.outputs import MAP_PARTS, REPORT_PARTS, RUN
 from dnm_spark.storage.runfolder import staged
+from dnm_spark.tables.learning import decided
 
 _WITHOUT_TABLE = ("map", "results")  # these read latent/
 
@@ -101,7 +102,8 @@ def run_stage(
     network = model.network if "autoencoder" in earlier else None
     options = replace(options, overwrite=options.overwrite or records == model.records)
     codebook = model.codebook if "map" in earlier else None
-    finished = Model(chosen, model.preparation, records, network, codebook)
+    correction = model.correction if "encode" in earlier else None
+    finished = Model(chosen, model.preparation, records, network, codebook, correction=correction)
     names = ["map", "results"] if stage == "map" else [stage]
     return _run(names, table, out, chosen, options, finished).metrics
 
@@ -138,8 +140,9 @@ def _run(
         tracking.check()
     parts = MAP_PARTS if names[0] in _WITHOUT_TABLE else RUN.parts
     folder, tables = paths.located(out), [] if table is None else [table]
-    with started(tables, folder, parts, options, slots, resumable=True) as job:
-        if "autoencoder" in names and settings.autoencoder != "none":
+    filters = bool(tables and settings.where)
+    with started(tables, folder, parts, options, slots, resumable=True, needs_spark=filters) as job:
+        if "autoencoder" in names and settings.needs_ranks:
             load_ahead(job.spark)
         source, new = None if table is None else job.source(table, settings.reading), job.work.new
         stages = RunFolderStages(job, source, folder, settings, earlier)
@@ -163,8 +166,12 @@ def _changed(model: Model, values: Mapping[str, Any], stage: str) -> Settings:
     fixed += MapSettings.model_fields if stage == "results" else []
     for name in fixed:
         was, now = getattr(model.settings, name), getattr(settings, name)
-        if was != now:
+        if was != now and (name, now) != ("autoencoder", "auto"):
             raise DnmError(
                 f"The run was made with {name} = {was!r}, so it cannot go on with {now!r}."
             )
-    return settings
+    return (
+        decided(settings, model.preparation)
+        if stage == "autoencoder"
+        else settings.changed({"autoencoder": model.settings.autoencoder})
+    )

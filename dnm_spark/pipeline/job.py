@@ -12,20 +12,24 @@ from pyspark.sql import SparkSession
 from dnm_spark.errors import DnmError
 from dnm_spark.model.trained import Model
 from dnm_spark.progress.display import Reporter
+from dnm_spark.settings import Settings
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.devices import Device
 from dnm_spark.spark.io.inputs import Input, check_exists, find_source
 from dnm_spark.spark.io.sources import InputSource
-from dnm_spark.spark.io.table import SparkTable
+from dnm_spark.spark.io.table import Selection, SparkTable
 from dnm_spark.spark.runtime.cleanup import spark_work
 from dnm_spark.spark.runtime.driver import LazySession
 from dnm_spark.spark.runtime.scan import for_each
 from dnm_spark.spark.runtime.session import is_embedded, own_session
 from dnm_spark.spark.runtime.tasks import is_one_machine, usual_tasks
+from dnm_spark.spark.stages.batches import adapted
+from dnm_spark.spark.stages.filtering import FilteredTable
 from dnm_spark.storage import paths
 from dnm_spark.storage.runfolder import Work, staged
+from dnm_spark.tables.columns import some_of
 
-#: Any of the settings `format`, `part`, `transpose` and `compensate`.
+#: Any of the settings `format`, `part`, `transpose`, `compensate` and `annotations`.
 Reading = Mapping[str, Any] | None
 
 
@@ -81,6 +85,18 @@ class Job:
         if same.keys() - given.keys():
             return find_source(self.spark, table, same | given, self.scratch())
         return source
+
+    def filtered(self, table: SparkTable, settings: Settings) -> SparkTable:
+        """The table under the settings' `where`, if they have one."""
+        return FilteredTable(table, settings, self.scratch()) if settings.where else table
+
+    def adapted(self, model: Model, selection: Selection) -> Model:
+        """The model with a correction for any batches of the selection that are new to it."""
+        other = adapted(model, selection.values, selection.extractor)
+        if model.correction and other.correction and other is not model:
+            new = some_of(other.correction.names[len(model.correction.names) :])
+            self.reporter.info(f"Adapted to batches that training did not see: {new}.")
+        return other
 
     def table(self, table: Input, reading: Reading, like: Model | None = None) -> SparkTable:
         """Find an input as `source` does, and open it as a table."""

@@ -10,6 +10,7 @@ from dnm_spark.analysis.coverage import Coverage, distribution, uncovered_region
 from dnm_spark.formats.parts import write_file
 from dnm_spark.model.row_order import note_order
 from dnm_spark.model.run import Run
+from dnm_spark.model.trained import Model
 from dnm_spark.pipeline.job import Job, Options, Reading, started
 from dnm_spark.spark.io.inputs import Input
 from dnm_spark.spark.io.table import ParquetTable, select_like
@@ -59,7 +60,7 @@ def lookup(
         What `column` holds.
     options : Options
     reading : dict, optional
-        Any of the settings `format`, `part`, `transpose` and `compensate`.
+        Any of the settings `format`, `part`, `transpose`, `compensate` and `annotations`.
     extrapolate : bool
         Also give an answer to the rows that the reference does not cover.
 
@@ -83,13 +84,15 @@ def lookup(
             own = {*survey.passed, *names.values()}
             id_name = survey.choice.id or names["id"]
             cut, passed = for_reference(condition, own, known_table.layout.numeric, id_name)
-        known = read_reference(known_table, model, column, kind, passed)
+        known = read_reference(known_table, model, column, kind, passed, sampled=table is not None)
         heights = neurons.umatrix.to_numpy()
         coverage = Coverage(known.bmus, neurons.hits.to_numpy(), heights, model.lattice)
-        rows = predict(survey.rows, model, known, coverage.covered, extrapolate).renamed(names)
+        rows = predict(survey.rows, survey.model, known, coverage.covered, extrapolate).renamed(
+            names
+        )
         rows = with_selected(rows, condition, survey.passed) if condition else rows
         n_rows = write(rows, new / "rows").rows
-        note_order(new / "rows", survey.ordered, survey.choice, model)
+        note_order(new / "rows", survey.ordered, survey.choice, survey.model)
 
         written = ParquetTable.written(job.spark, new / "rows")
         columns = ["neuron", "covered", "selected"] if where else ["neuron", "covered"]
@@ -126,6 +129,7 @@ class _Targets(NamedTuple):
     """The rows to look up."""
 
     rows: ModelInput
+    model: Model  # adapted to their batches
     choice: ColumnChoice
     ordered: bool
     passed: dict[str, list[float]]  # the columns that the condition names, with their codes
@@ -138,11 +142,12 @@ def _targets(
     model, latent = run.model, run.folder / "latent"
     if table is None:
         rows = StoredLatent(job.spark, latent, model.n_latent)
-        return _Targets(rows, model.preparation.choice, not (latent / UNORDERED).exists(), {})
+        ordered = not (latent / UNORDERED).exists()
+        return _Targets(rows, model, model.preparation.choice, ordered, {})
     source = job.source(table, reading, model)
     read = source.table(job.scratch())
     passed = sorted(set(condition.columns(read.layout.numeric).values())) if condition else []
     selection = select_like(read, model.preparation, passed=passed)
     codes = missing_codes(read, selection, model.preparation, model.settings, passed)
     own = {name: codes[name] for name in passed}
-    return _Targets(selection, selection.choice, source.ordered, own)
+    return _Targets(selection, job.adapted(model, selection), selection.choice, source.ordered, own)

@@ -15,6 +15,7 @@ def prepare_record(learned: Preparation, layout: Layout) -> dict[str, Any]:
     """The measures of the prepare stage: what was counted, changed and left out."""
     choice = learned.choice
     used = {*choice.numeric, *choice.counted, *choice.categories, *choice.carried.values()}
+    used |= {choice.batch}
     used |= {*learned.left_out, *layout.elements}
     return {
         "rows": learned.rows,
@@ -34,7 +35,7 @@ def autoencoder_record(trained: Trained, model: Model) -> dict[str, Any]:
     """The measures of the autoencoder stage."""
     asked = model.settings.n_latent(model.preparation.n_features)
     return {
-        "workers": model.settings.workers,
+        "workers": model.settings.workers * model.settings.needs_ranks,
         "horovod": trained.horovod,
         "training_rows": trained.rows,
         "unexplained_variance": trained.unexplained,

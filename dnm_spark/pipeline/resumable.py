@@ -19,6 +19,7 @@ from dnm_spark.spark.io.table import SparkTable, with_columns
 from dnm_spark.spark.io.writing import write
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.encode import Latent, StoredLatent
+from dnm_spark.spark.stages.filtering import FilteredTable
 from dnm_spark.spark.stages.profiles import profile
 from dnm_spark.storage import paths
 from dnm_spark.tables.names import carried_names
@@ -63,7 +64,8 @@ class RunFolderStages(Stages):
 
     def prepare(self) -> Record:
         assert self._source
-        return super().prepare() | {"format": self._source.format}
+        record = super().prepare() | {"format": self._source.format}
+        return record | ({"filtered_rows": self._n_filtered} if self._settings.where else {})
 
     def results(self) -> Record:
         measures = super().results()
@@ -78,7 +80,8 @@ class RunFolderStages(Stages):
             rows, extractor = self._selection.values, self._selection.extractor
             if self._has_encoded and isinstance(self._latent, StoredLatent):  # so in the same order
                 assert self._latent.matches
-                rows = with_columns(rows, self._latent.matches)
+                every = self._selection.rows if self._settings.where else rows
+                rows = with_columns(every, self._latent.matches)
             return profile(rows, extractor, self.model, self._new / PLANES)
         if moments := load_moments(self._folder, self.model):
             for name in paths.files_in(self._folder / PLANES):
@@ -90,7 +93,11 @@ class RunFolderStages(Stages):
     @cached_property
     def _table(self) -> SparkTable:  # type: ignore[override]
         assert self._source
-        return self._source.table(self._job.scratch())
+        return self._job.filtered(self._source.table(self._job.scratch()), self._settings)
+
+    @property
+    def _n_filtered(self) -> int:
+        return self._table.n_filtered if isinstance(self._table, FilteredTable) else 0
 
     @cached_property
     def _latent(self) -> Latent:  # type: ignore[override]
@@ -105,10 +112,14 @@ class RunFolderStages(Stages):
         count = write(vectors.renamed(carried_names(choice)), self._new / "latent").rows
         note_order(self._new / "latent", self._source.ordered, choice)
         self._has_encoded = True
-        if count != expected:
+        if count - self._n_filtered != expected:
             raise DnmError(
                 f"The table changed: it has {count:,} rows, and {expected:,} were prepared."
             )
+
+    def _held(self, vectors: Scan) -> Latent:
+        write(vectors, folder := self._job.scratch())
+        return StoredLatent(self._job.spark, folder, self.model.n_latent)
 
     def _assignments_folder(self) -> Path:
         return self._new / "assignments"

@@ -45,7 +45,7 @@ def similar(
         How many rows to find for each query. A row is not its own neighbour.
     options : Options
     reading : dict, optional
-        Any of the settings `format`, `part`, `transpose` and `compensate`.
+        Any of the settings `format`, `part`, `transpose`, `compensate` and `annotations`.
 
     Returns
     -------
@@ -61,7 +61,8 @@ def similar(
             asked = rows_with_ids(latent, ids)
         else:
             selection = select_like(job.table(table, reading, model), model.preparation)
-            encoded = apply_model(selection, model.without_map(), LATENT_VECTOR).collect()
+            encoder = job.adapted(model, selection).without_map()
+            encoded = apply_model(selection, encoder, LATENT_VECTOR).collect()
             asked = as_batch(encoded)
         check_size(len(asked), count, model)
         queries = Comparer(model, all_cores()).points(asked)

@@ -47,7 +47,7 @@ def statistics(
         A column to group by as well, such as a sample or a class.
     options : Options
     reading : dict, optional
-        Any of the settings `format`, `part`, `transpose` and `compensate`.
+        Any of the settings `format`, `part`, `transpose`, `compensate` and `annotations`.
     """
     if by not in ("neuron", "cluster"):
         raise DnmError(f"by must be neuron or cluster, not {by!r}.")
@@ -60,6 +60,7 @@ def statistics(
         numeric = source.layout.numeric
         extras, per = matching(listed(columns), numeric), per and find(per, numeric)
         selection = select_like(source, model.preparation, extras=extras, label=per)
+        model = job.adapted(model, selection)
         names = selection.extractor.names(tuple(extras))
         codes = missing_codes(source, selection, model.preparation, model.settings, extras)
         values = extra_values([codes.get(name, []) for name in names])

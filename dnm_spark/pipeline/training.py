@@ -31,12 +31,14 @@ from dnm_spark.spark.runtime.barrier import check_horovod, check_slots
 from dnm_spark.spark.runtime.gpus import check_gpus
 from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.stages.autoencoder import train_autoencoder
+from dnm_spark.spark.stages.batches import correct_batches
+from dnm_spark.spark.stages.components import train_components
 from dnm_spark.spark.stages.encode import Latent, encode
 from dnm_spark.spark.stages.map import SparkSource
 from dnm_spark.spark.stages.profiles import profile
 from dnm_spark.spark.stages.results import find_results
 from dnm_spark.storage.relay import watching
-from dnm_spark.tables.learning import chosen, learn_preparation
+from dnm_spark.tables.learning import chosen, decided, learn_preparation
 from dnm_spark.tables.passes import tally
 
 STAGES = ("prepare", "autoencoder", "encode", "map", "results")
@@ -48,7 +50,7 @@ Record = dict[str, Any]
 def slots_needed(names: Sequence[str], settings: Settings, earlier: Model | None = None) -> int:
     """How many tasks these stages run at once. Refuses what can be refused without Spark."""
     settings.plan(earlier.codebook if earlier else None)  # refuses an impossible map
-    workers = settings.workers if "autoencoder" in names and settings.autoencoder != "none" else 1
+    workers = settings.workers if "autoencoder" in names and settings.needs_ranks else 1
     check_horovod(workers)
     return workers
 
@@ -97,6 +99,7 @@ class Stages(ABC):
                 choice = chosen(self._table, settings)
                 selection, learned = learn_preparation(self._table, *choice, settings)
             advance(1, 1, f"{learned.rows:,} rows, {learned.n_features:,} features")
+        settings = decided(settings, learned)
         self._selection, self.model = selection, Model(settings, learned, {"prepare": {}})
         if earlier:
             record: Record = earlier.records.get("autoencoder", {}) | {"seconds": {}}
@@ -109,6 +112,11 @@ class Stages(ABC):
         model, progress = self.model, self._progress_folder()
         if model.settings.autoencoder == "none":
             return None
+        if model.settings.autoencoder == "pca":
+            with self._reporter.stage("autoencoder"):
+                trained = train_components(self._selection, model.preparation, model.settings)
+            self.model = replace(model, network=trained.network)
+            return autoencoder_record(trained, model)
         checkpoint, log = self._checkpoint("autoencoder"), self._reporter.info
         with self._reporter.stage("autoencoder") as advance:
 
@@ -128,7 +136,12 @@ class Stages(ABC):
     def encode(self) -> Record:
         """Turn every row into the vector that the map sees."""
         with self._reporter.stage("encode"):
-            self._store_latent(encode(self._selection, self.model))
+            self.model = replace(self.model, correction=None)
+            vectors = encode(self._selection, self.model)
+            if self.model.settings.batch:
+                earlier = self._earlier.correction if self._earlier else None
+                self.model, vectors = correct_batches(self._held(vectors), self.model, earlier)
+            self._store_latent(vectors)
         return {"latent": self.model.n_latent}
 
     def map(self) -> Record:
@@ -170,6 +183,10 @@ class Stages(ABC):
     @abstractmethod
     def _store_latent(self, vectors: Scan) -> None:
         """Hold the encoded rows, so that `_latent` reads them."""
+
+    @abstractmethod
+    def _held(self, vectors: Scan) -> Latent:
+        """Hold some encoded rows until the job ends."""
 
     def _assignments_folder(self) -> Path | None:
         """Where the placed rows are written; by default nowhere."""

@@ -112,8 +112,8 @@ def plot_prototypes(ax: Axes, run: Run, across: int = 20) -> None:
 
 
 def plot_learning(ax: Axes, run: Run) -> None:
-    if "validation_losses" not in run.metrics:
-        raise DnmError("The run has no autoencoder.")
+    if not run.metrics.get("validation_losses"):
+        raise DnmError("The run has no autoencoder that was trained in epochs.")
     losses = run.metrics["validation_losses"]
     ax.plot(range(1, len(losses) + 1), losses, marker="." if len(losses) < 30 else "")
     ax.set(
@@ -139,7 +139,7 @@ def write_figures(run: Run, features: Sequence[str], planes: np.ndarray, folder:
     for name, plot in plots.items():
         plot(ax := drawing.map_figure(run.lattice), run)
         drawing.save(ax, folder / f"{name}.png")
-    if run.model.network:
+    if run.metrics.get("validation_losses"):
         plot_learning(ax := Figure((6, 4), dpi=130, layout="tight").subplots(), run)
         drawing.save(ax, folder / "learning.png")
 

@@ -33,6 +33,8 @@ def summary(metrics: Mapping[str, Any]) -> dict[str, str]:
             lines[name] = _some([f"{column} ({count:,})" for column, count in counts])
     if left_out := metrics["left_out_columns"]:
         lines["Left out"] = _some([f"{column} ({why})" for column, why in left_out.items()])
+    if filtered := metrics.get("filtered_rows"):
+        lines["Filtered rows"] = f"{filtered:,} more fail --where (unplaced_reason says how)"
     if metrics["unplaced_rows"]:
         lines["Unplaced rows"] = (
             f"{metrics['unplaced_rows']:,} (their neuron is null, and unplaced_reason says why)"

@@ -31,6 +31,11 @@ LOOKUP = Output(
     "reference.parquet",
     ("rows", "reference.parquet", "uncovered.parquet", "distribution.parquet"),
 )
+CONTRAST = Output(
+    "a contrast",
+    "regions.parquet",
+    ("clusters.parquet", "regions.parquet", "map.parquet", "samples.parquet"),
+)
 COMPARISON = Output("a comparison", "trials.csv", ("trials.csv", "figures"))
 TABLE = Output(
     "a Parquet table",
@@ -38,7 +43,7 @@ TABLE = Output(
     ("part-*", ".part-*", "_SUCCESS", "._SUCCESS.crc", "*.parquet", UNORDERED, MODEL_COPY),
 )
 #: A folder that has the marks of several kinds counts as the first.
-OUTPUTS = RUN, LOOKUP, COMPARISON, TABLE
+OUTPUTS = RUN, LOOKUP, CONTRAST, COMPARISON, TABLE
 
 
 def within(name: str, parts: tuple[str, ...]) -> bool:

@@ -88,10 +88,16 @@ def as_sparse(column: pa.Array, name: str, width: int) -> sparse.csr_array | np.
     return sparse.csr_array(parts, (len(column), width))
 
 
-def as_lists(matrix: np.ndarray) -> pa.Array:
-    """Convert a matrix to an Arrow column with one list a row."""
-    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
-    return pa.ListArray.from_arrays(offsets, matrix.ravel())
+def as_lists(matrix: np.ndarray, whole: type | None = None) -> pa.Array:
+    """Convert a matrix to an Arrow column with one list a row.
+
+    With a `whole` type the values get that, and NaN becomes null.
+    """
+    offsets, values = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1], matrix.ravel()
+    if whole:
+        with np.errstate(invalid="ignore"):
+            values = pa.array(values.astype(whole), mask=np.isnan(values))
+    return pa.ListArray.from_arrays(offsets, values)
 
 
 def as_vectors(matrix: sparse.csr_array) -> pa.StructArray:

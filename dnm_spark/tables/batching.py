@@ -1,9 +1,16 @@
-"""Joining small batches of rows, since each batch has a cost of its own."""
+"""The sizes of batches of rows. Small ones are joined, since each batch has a cost of its own."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_FEWEST_ROWS, _MOST_VALUES = 256, 1 << 23
+
+
+def rows_at_once(n_values: int, width: int) -> int:
+    """The rows in a batch of about `n_values`: a few hundred at least, unless they are vast."""
+    return max(n_values // width, min(_FEWEST_ROWS, _MOST_VALUES // width), 1)
 
 
 def runs_of(least: float, pieces: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:

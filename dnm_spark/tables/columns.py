@@ -28,11 +28,21 @@ class ColumnChoice:
     counted: tuple[str, ...] = ()  # if the features are counts, those that make a row's total
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of one-hot columns
     passed: tuple[str, ...] = ()  # columns that go along with the rows, in their own types
+    batch: str | None = None
+    absent: tuple[str, ...] = ()  # of a model's genes or variants, those that this table lacks
+    counted_share: float = 1.0  # of a typical row's total, what the `counted` genes make up
 
     @property
     def numeric(self) -> tuple[str, ...]:
         """The columns that are read as numbers, in the order of the extracted matrix."""
         return (*self.features, *self.errors, *self.extras, *([self.weight] if self.weight else []))
+
+    @property
+    def read(self) -> list[str]:
+        """The table's columns that are needed to encode its rows."""
+        names = *self.numeric, *self.counted, *self.categories, *filter(None, [self.batch])
+        absent = set(self.absent)
+        return [name for name in dict.fromkeys(names) if name not in absent]
 
     @property
     def indicators(self) -> list[str]:
@@ -100,12 +110,17 @@ def choose(
     `numeric` tells, for each column in the table's order, whether it holds numbers.
     """
     finder = Finder(numeric)
-    id_, label, weight = (
-        name and finder.find(name) for name in (settings.id, settings.label, settings.weight)
-    )
+    named = settings.id, settings.label, settings.weight, settings.batch
+    id_, label, weight, batch = (name and finder.find(name) for name in named)
+    if batch and batch == label:
+        raise DnmError(
+            f"'{batch}' is both the batch and the label, so the differences between the classes "
+            "would be taken out; give it as only one."
+        )
     excluded = {name for entry in settings.exclude for name in finder.matches(entry)}
     # Spark ML and most public tables call the class column so, and users forget to say it.
-    taken = {id_, label, weight, *annotations, *(n for n in numeric if _folded(n) == "label")}
+    taken = {id_, label, weight, batch, *annotations}
+    taken |= {name for name in numeric if _folded(name) == "label"}
 
     def expand(entries: Sequence[str], numbers: bool = True) -> list[str]:
         # A pattern passes over what cannot play the part; a name must be obeyed or refused.
@@ -138,7 +153,9 @@ def choose(
         raise DnmError(f"No numeric feature column is left among {some_of(numeric)}.")
     if settings.errors == AUTO and not (errors := photometry.errors_of(features, free)):
         raise DnmError(f"No columns look like the errors of {some_of(features)}; list them.")
-    choice = ColumnChoice(features, tuple(errors), weight, id_, label, categories=categories)
+    choice = ColumnChoice(
+        features, tuple(errors), weight, id_, label, categories=categories, batch=batch
+    )
     if label in (*choice.numeric, *categories):
         raise DnmError(f"'{label}' is the label, so it cannot also be used in training.")
     return check_numeric(choice, numeric), colours, plain
@@ -154,7 +171,7 @@ def matching(entries: Sequence[str], numeric: Mapping[str, bool]) -> list[str]:
 def check_numeric(choice: ColumnChoice, numeric: Mapping[str, bool]) -> ColumnChoice:
     """Return `choice`, or refuse it if a column that must hold numbers does not."""
     for name in (*choice.numeric, *choice.counted):
-        if not numeric[name]:
+        if not numeric.get(name, True):
             hint = "; --one-hot makes features of text" if name in choice.features else ""
             raise DnmError(f"Column '{name}' does not hold numbers{hint}.")
     return choice

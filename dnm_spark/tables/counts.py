@@ -1,11 +1,27 @@
-"""Telling raw counts from their logarithms, so that a model of one is never given the other."""
+"""Raw counts and their logarithms: telling which a table holds, and turning one into the other."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+COUNTS_PER_ROW = 10_000
+
 _FEWEST_GENES = 20  # a narrower table may look like either by chance
 _ROWS = 256  # enough to tell
 _LARGEST_LOGARITHM = 20  # log2 of a million
+
+
+class CountScale(NamedTuple):
+    """How counts were prepared: (log1p(count / total * `COUNTS_PER_ROW`) - centre) / spread."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    def counts(self, values: Any, totals: Any, ops: Any = np) -> Any:
+        """Undo that, with the functions of NumPy or of Keras."""
+        scaled = ops.maximum(ops.exp(values * self.spread + self.centre) - 1, 0)
+        return scaled * (totals / COUNTS_PER_ROW)
 
 
 def looks_logged(values: np.ndarray | sparse.csr_array) -> bool:

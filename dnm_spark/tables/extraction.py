@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,15 @@ from scipy import sparse
 
 from dnm_spark.errors import DnmError
 from dnm_spark.tables.arrays import as_matrix, as_sparse, is_plain, trimmed
-from dnm_spark.tables.categories import indicators
+from dnm_spark.tables.categories import indicators, without_missing_marks
 from dnm_spark.tables.columns import ColumnChoice
-from dnm_spark.tables.counts import looks_logged
+from dnm_spark.tables.counts import COUNTS_PER_ROW, looks_logged
 from dnm_spark.tables.layout import MATRIX, Layout
 
-COUNTS_PER_ROW = 10_000
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+#: The batch of every row of a table that lacks the model's batch column.
+WHOLE_TABLE = "(the whole table)"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,11 @@ class Extractor:
     @staticmethod
     def of(choice: ColumnChoice, layout: Layout, width: Callable[[str], int | None]) -> "Extractor":
         """Make the extractor for a choice. `width(name)` gives the length of a column's arrays."""
-        plain = {*layout.elements, *(f.name for f in layout.schema if is_plain(f.type))}
+        plain = {
+            *layout.elements,
+            *choice.absent,
+            *(f.name for f in layout.schema if is_plain(f.type)),
+        }
         names = (*choice.numeric, *choice.counted)
         return Extractor(
             choice, {n: None if n in plain else width(n) for n in names}, layout.elements
@@ -41,10 +49,9 @@ class Extractor:
     @cached_property
     def columns(self) -> list[str]:
         """The table's columns that must be read, in order."""
-        read = *self.choice.numeric, *self.choice.counted, *self.choice.categories
-        return list(dict.fromkeys(MATRIX if name in self.elements else name for name in read))
+        return list(dict.fromkeys(MATRIX if x in self.elements else x for x in self.choice.read))
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of values in a row of the matrix."""
         return len(self.names(self.choice.numeric)) + len(self.choice.indicators)
@@ -67,21 +74,30 @@ class Extractor:
 
         Its columns are the features, one-hot indicators, errors, extras and weight, in that order.
         """
+        return self.with_totals(batch)[0]
+
+    def with_totals(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray | None]:
+        """The same matrix and, if the features are counts, each row's total."""
         choice = self.choice
-        if not (choice.counted or choice.categories):
-            return self._dense(batch, choice.numeric)
-        features = self.compact(batch)
+        if not (choice.counted or choice.categories or self.elements or choice.absent):
+            return self._dense(batch, choice.numeric), None
+        features, totals = self.compact(batch)
         parts = [features.toarray() if isinstance(features, sparse.csr_array) else features]
         parts += [indicators(self.text(batch, n), known) for n, known in choice.categories.items()]
-        return np.hstack([*parts, self._dense(batch, choice.numeric[len(choice.features) :])])
+        if others := (*choice.errors, *choice.extras, *filter(None, [choice.weight])):
+            parts.append(self._dense(batch, others))
+        return np.hstack(parts) if len(parts) > 1 else np.require(parts[0], float, "W"), totals
 
-    def compact(self, batch: pa.RecordBatch) -> np.ndarray | sparse.csr_array:
-        """Extract only the numeric features, sparse if the table's are. Counts are normalised."""
-        values, counted = self._block(batch, self.choice.features), self.choice.counted
+    def compact(self, batch: pa.RecordBatch) -> tuple[Matrix, np.ndarray | None]:
+        """Extract only the numeric features, sparse if the table's are, and any totals of counts.
+
+        Counts are normalised.
+        """
+        values, counted = self._features(batch), self.choice.counted
         if not counted:
-            return values
+            return values, None
         every = values if counted == self.choice.features else self._block(batch, counted)
-        if (every < 0).sum():
+        if ((every.data if isinstance(every, sparse.csr_array) else every) < 0).any():
             name = self.names(counted)[int(np.argmax((every < 0).sum(axis=0)))]
             raise DnmError(f"Column '{name}' has negative values, so it holds no counts.")
         if looks_logged(every):
@@ -90,28 +106,53 @@ class Extractor:
                 "those under --part layers/counts or raw; to train on logarithms, give --no-counts."
             )
         totals = every.sum(axis=1) if sparse.issparse(every) else np.nansum(every, axis=1)
+        totals = totals / self.choice.counted_share
         with np.errstate(divide="ignore", invalid="ignore"):
             factors = (COUNTS_PER_ROW / totals)[:, None]
             if isinstance(values, np.ndarray) or not (totals > 0).all():
                 dense = values if isinstance(values, np.ndarray) else values.toarray()
-                return np.log1p(dense * factors)  # a row without counts has no features
-        scaled = values.data * factors[:, 0].repeat(np.diff(values.indptr))
-        return sparse.csr_array((np.log1p(scaled), values.indices, values.indptr), values.shape)
+                return np.log1p(dense * factors), totals  # a row without counts has no features
+        scaled = np.log1p(values.data * factors[:, 0].repeat(np.diff(values.indptr)))
+        return sparse.csr_array((scaled, values.indices, values.indptr), values.shape), totals
+
+    def raw_counts(self, batch: pa.RecordBatch) -> Matrix:
+        """The counts that make up each row's total."""
+        return self._block(batch, self.choice.counted)
+
+    def batch_names(self, batch: pa.RecordBatch) -> pa.Array:
+        """Each row's batch as text, which is empty if it has none."""
+        if not self.choice.batch:
+            return pa.repeat(WHOLE_TABLE, len(batch))
+        return without_missing_marks(self.text(batch, self.choice.batch)).fill_null("")
 
     def text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
-        """Read a one-hot column as trimmed text."""
+        """Read a column as trimmed text."""
         return trimmed(batch[self._places[name]].cast(pa.string()))
 
-    def _block(
-        self, batch: pa.RecordBatch, names: tuple[str, ...]
-    ) -> np.ndarray | sparse.csr_array:
+    def _features(self, batch: pa.RecordBatch) -> Matrix:
+        if not self.choice.absent:
+            return self._block(batch, self.choice.features)
+        names, places = self._present
+        own, values = self._block(batch, names), np.full((len(batch), len(places)), np.nan)
+        values[:, places] = own if isinstance(own, np.ndarray) else own.toarray()
+        return values
+
+    @cached_property
+    def _present(self) -> tuple[tuple[str, ...], np.ndarray]:
+        """The features that the table has, and a mask of them."""
+        absent, features = set(self.choice.absent), self.choice.features
+        mask = np.array([name not in absent for name in features])
+        return tuple(name for name in features if name not in absent), mask
+
+    def _block(self, batch: pa.RecordBatch, names: tuple[str, ...]) -> Matrix:
         if names not in self._in_matrix:  # slow to work out for 20,000 genes
             self._in_matrix[names] = np.array([self.elements.get(name, -1) for name in names])
         if not names or (places := self._in_matrix[names]).min() < 0:
             return self._dense(batch, names)
         whole = as_sparse(batch[self._places[MATRIX]], MATRIX, len(self.elements))
-        chosen = whole if np.array_equal(places, np.arange(whole.shape[1])) else whole[:, places]
-        return chosen.astype(np.float64, copy=False)
+        if not np.array_equal(places, np.arange(whole.shape[1])):
+            whole = whole.take(places, 1) if isinstance(whole, np.ndarray) else whole[:, places]
+        return whole.astype(np.float64, copy=False)
 
     def _dense(self, batch: pa.RecordBatch, names: tuple[str, ...]) -> np.ndarray:
         ends = np.cumsum([self.widths[name] or 1 for name in names], dtype=int)

@@ -29,6 +29,12 @@ class Extremes:
     infinite_is_missing: bool = False
 
     @staticmethod
+    def none(n_features: int) -> "Extremes":
+        """No codes, and fences that no value passes."""
+        low, high = [-NEVER] * n_features, [NEVER] * n_features
+        return Extremes([], low, high, low, high, [1.0] * n_features)
+
+    @staticmethod
     def with_codes(
         sample: np.ndarray,
         codes: Sequence[float],

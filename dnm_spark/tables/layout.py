@@ -6,7 +6,7 @@ its elements, and each can then be chosen like a column of its own.
 
 import json
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -14,6 +14,8 @@ from dnm_spark.errors import DnmWarning
 from dnm_spark.tables.arrays import holds_numbers
 
 MATRIX = "X"
+#: What a reader can know a matrix to hold.
+GENOTYPES, EMBEDDING = "genotypes", "embedding"
 _KEY = b"dnm"
 
 
@@ -27,6 +29,10 @@ class Layout:
         self.elements: dict[str, int] = {name: i for i, name in enumerate(notes["elements"])}
         #: Columns that describe a row, and are features only where named in full.
         self.annotations = frozenset(notes["annotations"])
+        #: The second name of some genes, such as an Ensembl id.
+        self.aliases: dict[str, str] = notes["aliases"]
+        #: `GENOTYPES`, `EMBEDDING` or empty.
+        self.kind: str = notes["kind"]
         plain = (field for field in schema if not (self.elements and field.name == MATRIX))
         #: Every column and element, in order, and whether it holds numbers.
         self.numeric = {field.name: holds_numbers(field.type) for field in plain}
@@ -34,9 +40,9 @@ class Layout:
 
 
 def notes_of(schema: pa.Schema) -> dict:
-    """Read the notes in a schema's metadata: its `elements`, `annotations` and `warnings`."""
+    """Read the notes in a schema's metadata: those of a `Layout`, and `warnings`."""
     stored = json.loads((schema.metadata or {}).get(_KEY, "{}"))
-    return {"elements": [], "annotations": [], "warnings": []} | stored
+    return {"elements": [], "annotations": [], "warnings": [], "aliases": {}, "kind": ""} | stored
 
 
 def with_notes(table: pa.Table, **more: Sequence[str]) -> pa.Table:
@@ -47,6 +53,19 @@ def with_notes(table: pa.Table, **more: Sequence[str]) -> pa.Table:
     notes = notes_of(table.schema)
     notes |= {name: [*notes[name], *added] for name, added in more.items()}
     return table.replace_schema_metadata(noted(**notes))
+
+
+def extended(
+    schema: pa.Schema, columns: Mapping[str, pa.DataType], annotations: Sequence[str]
+) -> pa.Schema:
+    """A schema with more columns, and with more names among its `annotations`."""
+    if not columns and not annotations:
+        return schema
+    notes = notes_of(schema)
+    notes["annotations"] = {*notes["annotations"], *annotations}
+    return pa.schema(
+        [*schema, *columns.items()], noted(**notes) if annotations else schema.metadata
+    )
 
 
 def show_warnings(schema: pa.Schema) -> None:

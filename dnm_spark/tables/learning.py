@@ -1,16 +1,20 @@
 """Deciding how to prepare a table: its features, missing-value codes, extremes and scaling."""
 
+import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from dnm_spark.errors import DnmError
+from dnm_spark.errors import DnmError, DnmWarning
 from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.size import check_memory
 from dnm_spark.som.summary import Summary
 from dnm_spark.tables import passes
+from dnm_spark.tables.alleles import prepare_genotypes
+from dnm_spark.tables.arrays import is_plain
 from dnm_spark.tables.categories import spelled_once
 from dnm_spark.tables.codes import KNOWN_CODES
 from dnm_spark.tables.columns import AUTO, ColumnChoice, Finder, choose
@@ -18,12 +22,15 @@ from dnm_spark.tables.counts import looks_logged
 from dnm_spark.tables.derivation import Derivation
 from dnm_spark.tables.extremes import Extremes
 from dnm_spark.tables.identifiers import why_not_a_feature
+from dnm_spark.tables.layout import EMBEDDING, GENOTYPES
 from dnm_spark.tables.passes import ChosenColumns, Profile, S, Table
 from dnm_spark.tables.photometry import check_magnitudes
 from dnm_spark.tables.preparation import Cleaning, Preparation
 from dnm_spark.tables.scaling import Tallies, centre_and_spread
+from dnm_spark.tables.variability import most_variable
 
 MOST_VARIABLE = 2000
+FEWEST_PER_BATCH = 5  # rows, on average
 
 
 def chosen(table: Table, settings: Settings) -> tuple[ColumnChoice, Derivation]:
@@ -33,7 +40,11 @@ def chosen(table: Table, settings: Settings) -> tuple[ColumnChoice, Derivation]:
     other_steps = settings.colours or settings.asinh or settings.missing_codes or settings.errors
     in_matrix = all(name in layout.elements for name in choice.features)
     if settings.counts or (
-        settings.counts is None and table.holds_counts and in_matrix and not other_steps
+        settings.counts is None
+        and not settings.genotypes
+        and table.holds_counts
+        and in_matrix
+        and not other_steps
     ):
         # Genes that are named are a few of those that make up a cell's total.
         genes = layout.elements if in_matrix else {}
@@ -50,9 +61,26 @@ def learn_preparation(
 
     Also returns their selection, less the columns that turned out to be no features.
     """
-    selection = table.select(choice)
-    _check(selection, derivation, settings)
-    n_chosen, narrowed = len(choice.features), _narrowed(table, selection, settings)
+    _check(table.select(choice), derivation, settings)
+    batches = _batches(table, choice)
+    if _are_genotypes(table, choice, settings):
+        selection, learned = prepare_genotypes(table, choice, settings.min_maf)
+    else:
+        selection, learned = _learn(table, choice, derivation, settings, list(batches))
+    known = table.layout.aliases
+    aliases = {name: known[name] for name in choice.counted or choice.features if name in known}
+    return selection, replace(learned, batches=batches, aliases=aliases)
+
+
+def _learn(
+    table: Table[S],
+    choice: ColumnChoice,
+    derivation: Derivation,
+    settings: Settings,
+    batches: list[str],
+) -> tuple[S, Preparation]:
+    selection, n_chosen = table.select(choice), len(choice.features)
+    narrowed, shares = _narrowed(table, selection, settings, batches)
     selection = table.select(narrowed) if narrowed else selection
     if settings.map:
         n_features = max(len(selection.extractor.features) - bool(derivation.n_bands), 1)
@@ -60,7 +88,8 @@ def learn_preparation(
     choice, as_they_are = selection.choice, bool(narrowed or choice.counted)
     scale = settings.scale
     if scale == "auto":
-        scale = "shared" if settings.image or as_they_are else "standard"
+        own_scale = settings.image or as_they_are or table.layout.kind == EMBEDDING
+        scale = "shared" if own_scale else "standard"
 
     codes = [] if as_they_are else settings.missing_codes
     every_infinity = not np.isfinite(codes or []).all()
@@ -106,10 +135,61 @@ def learn_preparation(
     centre, spread = centre_and_spread(scale, tallies, sample, derivation.n_indicators)
     extractor = selection.extractor
     learned = Preparation.of(extractor, cleaning, tallies, centre.tolist(), spread.tolist())
-    chosen_from = n_chosen if narrowed else None
-    return selection, replace(
-        learned, left_out=left_out, scale=scale, chosen_from=chosen_from, logged=logged
+    learned = replace(learned, left_out=left_out, scale=scale, logged=logged, shares=shares)
+    return selection, replace(learned, chosen_from=n_chosen if narrowed else None)
+
+
+def _are_genotypes(table: Table, choice: ColumnChoice, settings: Settings) -> bool:
+    if settings.genotypes is not None:
+        return settings.genotypes
+    other = settings.asinh, settings.most_variable, settings.missing_codes, settings.scale != "auto"
+    as_read = not (any(other) or choice.counted or choice.categories or choice.errors)
+    only_variants = table.layout.annotations.isdisjoint(choice.features)
+    return table.layout.kind == GENOTYPES and as_read and only_variants
+
+
+def _batches(table: Table, choice: ColumnChoice) -> dict[str, int]:
+    """Count each batch's rows, and warn if the batches are the classes under other names."""
+    if not choice.batch:
+        return {}
+    if choice.batch in table.layout.elements or not is_plain(
+        table.layout.schema.field(choice.batch).type
+    ):
+        raise DnmError(
+            f"Column '{choice.batch}' is a feature or holds arrays, so it cannot be the batch."
+        )
+    classes: dict = {choice.label: ()} if choice.label else {}
+    found = passes.count_batches(
+        table.select(ColumnChoice((), categories=classes, batch=choice.batch))
     )
+    rows = Counter[str]()
+    for (name, _), count in found.items():
+        rows[name] += count
+    if len(rows) > 1 and rows.total() < FEWEST_PER_BATCH * len(rows):
+        raise DnmError(
+            f"Column '{choice.batch}' has {len(rows):,} values in {rows.total():,} rows, too few "
+            "rows each to tell how batches differ."
+        )
+    pairs = [pair for pair in found if pair[1] is not None]
+    if len({label for _, label in pairs}) > 1 and len(dict(pairs)) == len(pairs):
+        warnings.warn(
+            f"Each '{choice.batch}' has only one '{choice.label}', so the batch is the same thing "
+            "as the label: taking out the one takes out the other.",
+            DnmWarning,
+            stacklevel=2,
+        )
+    return dict(sorted(rows.items()))
+
+
+def decided(settings: Settings, preparation: Preparation) -> Settings:
+    """The settings with the autoencoder that `auto` means for this table."""
+    if settings.autoencoder == "auto":
+        settings = settings.changed(
+            {"autoencoder": "pca" if preparation.are_genotypes else "basic"}
+        )
+    if settings.loss == "counts" and not (preparation.count_scale and settings.may_use_likelihood):
+        raise DnmError("--loss counts needs a dense network, and counts as the only features.")
+    return settings
 
 
 def learn_codes(
@@ -140,16 +220,23 @@ def missing_codes(
     A feature has the codes that the model learned. Any other column is judged by its own values,
     which costs a pass over those columns.
     """
-    given = settings.missing_codes
     extremes, n_bands = preparation.extremes, preparation.derivation.n_bands
+    judged = {*selection.choice.features, *selection.choice.counted}
     codes = {name: list[float]() for name in columns}
     for i, name in enumerate(selection.extractor.features):
         codes[name] = extremes.codes_of(i, is_band=i < n_bands)
-    layout, choice = table.layout, selection.choice
-    judged = {*choice.features, *choice.counted, *layout.elements}
-    others = tuple(name for name in columns if layout.numeric[name] and name not in judged)
-    if others and given != []:
-        own = table.select(ColumnChoice(others))
+    return codes | codes_of_columns(table, settings, [x for x in columns if x not in judged])
+
+
+def codes_of_columns(
+    table: Table, settings: Settings, columns: Sequence[str]
+) -> dict[str, list[float]]:
+    """Find the missing-value codes of some columns from their own values."""
+    layout, given = table.layout, settings.missing_codes
+    codes = {name: list[float]() for name in columns}
+    numeric = tuple(x for x in columns if layout.numeric[x] and x not in layout.elements)
+    if numeric and given != []:
+        own = table.select(ColumnChoice(numeric))
         summary = passes.profile(own, settings.seed, None).summary
         learned = learn_codes(summary, [*KNOWN_CODES, *(given or [])], everywhere=False)
         codes |= {name: learned.codes_of(i) for i, name in enumerate(own.extractor.features)}
@@ -180,8 +267,13 @@ def _check(selection: ChosenColumns, derivation: Derivation, settings: Settings)
     settings.image_shape(len(features))  # refuses an image of another size
 
 
-def _narrowed(table: Table, selection: ChosenColumns, settings: Settings) -> ColumnChoice | None:
-    """Narrow the choice to the most variable features; None if all are to be kept."""
+def _narrowed(
+    table: Table, selection: ChosenColumns, settings: Settings, batches: list[str]
+) -> tuple[ColumnChoice | None, list[float]]:
+    """Narrow the choice to the most variable features; None if all are to be kept.
+
+    Also returns each counted gene's mean share of a row's total.
+    """
     choice, extractor, count = selection.choice, selection.extractor, settings.most_variable
     plain = not any(extractor.widths[name] for name in choice.features)
     if count is None and plain and not (settings.convolutional or settings.image or choice.errors):
@@ -190,13 +282,16 @@ def _narrowed(table: Table, selection: ChosenColumns, settings: Settings) -> Col
         count = MOST_VARIABLE if (choice.counted or in_matrix) and not other_steps else 0
     if count and not plain:
         raise DnmError("--most-variable chooses among named features, and these are in arrays.")
-    if not count or count >= len(choice.features):
-        return None
+    narrows = bool(count and count < len(choice.features))
+    if not (narrows or (choice.counted and plain)):
+        return None, []
 
-    variance = np.nan_to_num(passes.feature_moments(selection).variance)
-    # As float32, so that no partitioning can break a tie.
-    top = np.argsort(-variance.astype(np.float32), kind="stable")[:count]
-    return replace(choice, features=tuple(choice.features[i] for i in sorted(top)))
+    sums = passes.gene_sums(selection, batches)
+    shares = (sums.shares / (sums.shares.sum() or 1)).round(9).tolist()
+    if not (count and narrows):
+        return None, shares
+    top = most_variable(sums, count, bool(choice.counted))
+    return replace(choice, features=tuple(choice.features[i] for i in top)), shares
 
 
 def _left_out(

@@ -4,29 +4,33 @@ Each measures batches and merges the results, so it needs nothing of Spark but `
 """
 
 import operator
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from dnm_spark.analysis.moments import Moments
 from dnm_spark.errors import DnmError
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.summary import Sampling, Summary, merge, summarise
+from dnm_spark.tables.categories import without_missing_marks
 from dnm_spark.tables.columns import ColumnChoice
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.identifiers import could_count_rows
 from dnm_spark.tables.layout import Layout
 from dnm_spark.tables.preparation import Cleaning, blank_infinite, split
 from dnm_spark.tables.scaling import Tallies
+from dnm_spark.tables.variability import GeneSums
 
 T = TypeVar("T")
 
 SAMPLE_ROWS, SAMPLE_VALUES = 8192, 4 << 20
-MAX_CATEGORIES = 1000
+MAX_CATEGORIES, MAX_BATCHES = 1000, 20_000
 
 _added = partial(reduce, operator.add)
 
@@ -56,7 +60,7 @@ class Table(Protocol[S]):
 
     @property
     def holds_counts(self) -> bool:
-        """Whether its matrix is sparse, and starts with whole numbers that are not negative."""
+        """Whether its matrix starts with whole numbers that are not negative, many of them 0."""
 
     def select(self, choice: ColumnChoice) -> S: ...
 
@@ -112,14 +116,49 @@ def tally(selection: ChosenColumns, cleaning: Cleaning) -> Tallies:
 
 
 def feature_moments(selection: ChosenColumns) -> Moments:
-    """Measure each feature's mean and variance, without making a sparse table dense."""
-    extractor = selection.extractor
+    """Measure each feature's mean and variance."""
+    extractor, n_features = selection.extractor, len(selection.extractor.features)
+    return _measured(selection, lambda x: Moments.of(extractor(x)[:, :n_features], None), _added)
 
-    def measure(batch: pa.RecordBatch) -> Moments:
-        values = extractor.compact(batch)
-        return Moments.of_sparse(values) if sparse.issparse(values) else Moments.of(values, None)
+
+def gene_sums(selection: ChosenColumns, batches: Sequence[str]) -> GeneSums:
+    """Measure how each feature varies within the `batches`, without making a sparse table dense."""
+    extractor, known = selection.extractor, pa.array(batches, pa.string())
+
+    def measure(batch: pa.RecordBatch) -> GeneSums:
+        values, totals = extractor.compact(batch)
+        numbers = pc.index_in(extractor.batch_names(batch), known).fill_null(0).to_numpy()
+        shares = np.zeros(0)
+        if totals is not None:
+            counts = extractor.raw_counts(batch)
+            counts = counts if sparse.issparse(counts) else np.nan_to_num(counts)
+            shares = (1 / np.where(totals > 0, totals, 1)) @ counts
+        return GeneSums.of(values, numbers, shares)
 
     return _measured(selection, measure, _added)
+
+
+def count_batches(selection: ChosenColumns) -> Counter[tuple[str, str | None]]:
+    """Count each batch's rows, by their class in the selection's one-hot column if it has one."""
+    extractor, label = selection.extractor, next(iter(selection.choice.categories), None)
+
+    def measure(batch: pa.RecordBatch) -> Counter:
+        classes = extractor.text(batch, label) if label else pa.nulls(len(batch), pa.string())
+        classes = without_missing_marks(classes)
+        rows = pa.table({"batch": extractor.batch_names(batch), "class": classes})
+        found = rows.group_by(rows.column_names, use_threads=False).aggregate([([], "count_all")])
+        return Counter({(x["batch"], x["class"]): x["count_all"] for x in found.to_pylist()})
+
+    def merged(parts: list[Counter]) -> Counter:
+        total = sum(parts, Counter())
+        if len({name for name, _ in total}) > MAX_BATCHES:
+            raise DnmError(
+                f"Column '{selection.choice.batch}' has over {MAX_BATCHES:,} values, too many for "
+                "batches; a batch is a sample, a site or an instrument."
+            )
+        return total
+
+    return _measured(selection, measure, merged)
 
 
 def _measured(

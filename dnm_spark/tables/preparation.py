@@ -3,23 +3,31 @@
 In order: codes become missing values, features are derived, extremes drawn in, and all is scaled.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from dnm_spark.analysis.moments import Moments
-from dnm_spark.errors import DnmError
+from dnm_spark.errors import DnmError, DnmWarning
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
-from dnm_spark.tables.columns import ColumnChoice, Finder, check_numeric
-from dnm_spark.tables.counts import looks_like_counts
+from dnm_spark.tables.columns import ColumnChoice, Finder, check_numeric, some_of
+from dnm_spark.tables.counts import COUNTS_PER_ROW, CountScale, looks_like_counts
 from dnm_spark.tables.derivation import Derivation
-from dnm_spark.tables.extraction import COUNTS_PER_ROW, Extractor
+from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.extremes import Extremes
+from dnm_spark.tables.genes import Genes
 from dnm_spark.tables.photometry import check_same_bands
 from dnm_spark.tables.scaling import Tallies
+
+#: The `scale` of genotypes.
+BY_FREQUENCY = "allele frequency"
+#: Another table must have this share of the mapped genes or variants, and of the counts.
+FEWEST_SHARED = 0.5, 0.25
 
 
 def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str | None) -> Rows:
@@ -91,6 +99,9 @@ class Preparation:
     scale: str = ""
     chosen_from: int | None = None  # where only the most variable features were kept
     logged: bool = False  # the table held the logarithms of counts
+    batches: dict[str, int] = field(default_factory=dict)  # the rows of each
+    aliases: dict[str, str] = field(default_factory=dict)  # of genes
+    shares: list[float] = field(default_factory=list)  # of a row's total, per counted gene
 
     @staticmethod
     def of(
@@ -118,10 +129,22 @@ class Preparation:
         )
 
     @property
+    def are_genotypes(self) -> bool:
+        return self.scale == BY_FREQUENCY
+
+    @property
+    def count_scale(self) -> CountScale | None:
+        """How to recover the counts behind prepared rows, if every feature is a count."""
+        if not self.choice.counted or self.choice.categories:
+            return None
+        centre, spread = (part.astype(np.float32) for part in self._arrays[1:])
+        return CountScale(centre, spread)
+
+    @cached_property
     def n_features(self) -> int:
         return sum(self.used)
 
-    @property
+    @cached_property
     def used_features(self) -> list[str]:
         """The names of the features that are mapped."""
         return [name for name, used in zip(self.features, self.used, strict=True) if used]
@@ -130,10 +153,11 @@ class Preparation:
     def steps(self) -> list[str]:
         """What is done to the table as a whole, in words."""
         choice, derivation = self.choice, self.derivation
+        kept = "the common variants" if self.are_genotypes else "the most variable"
         steps = {
             f"counts of {len(choice.counted):,} columns scaled to {COUNTS_PER_ROW:,} a row, "
             "then log1p": choice.counted,
-            f"the most variable of {self.chosen_from or 0:,} features kept": self.chosen_from,
+            f"{kept} of {self.chosen_from or 0:,} features kept": self.chosen_from,
             f"colours of {', '.join(choice.features[: derivation.n_bands])}": derivation.n_bands,
             f"asinh with cofactor {derivation.cofactor or 0:g}": derivation.cofactor,
             **{
@@ -141,6 +165,9 @@ class Preparation:
             },
             "distances weighed by the errors": choice.errors,
             f"{self.scale} scaling": self.scale not in ("", "none"),
+            f"differences between {len(self.batches):,} batches of {choice.batch} taken out": (
+                len(self.batches) > 1
+            ),
         }
         return [words for words, done in steps.items() if done]
 
@@ -202,12 +229,13 @@ class Preparation:
     def for_table(self, extractor: Extractor, tallies: Tallies) -> "Preparation":
         """Return the same cleaning and scaling, with another table's column names and counts."""
         new = Preparation.of(extractor, self.cleaning, tallies, self.centre, self.spread)
-        kept = "used", "left_out", "scale", "chosen_from", "logged"
+        kept = "used", "left_out", "scale", "chosen_from", "logged", "batches", "aliases"
         return replace(new, **{name: getattr(self, name) for name in kept})
 
     def match(
         self,
         columns: Mapping[str, bool],
+        aliases: Mapping[str, str] | None = None,
         training: bool = False,
         extras: Sequence[str] = (),
         label: str | None = None,
@@ -215,7 +243,8 @@ class Preparation:
     ) -> ColumnChoice:
         """Find the model's columns in another table, by name.
 
-        Unless `training`, the table needs no id, label or weight.
+        Unless `training`, the table needs no id, label, batch or weight, and may lack some genes or
+        variants. Genes are also found by the table's `aliases`.
 
         `label` is carried in place of the model's own.
         """
@@ -225,24 +254,62 @@ class Preparation:
             return finder.find(name) if name and (training or finder.has(name)) else None
 
         new = ColumnChoice(
-            features=tuple(map(finder.find, old.features)),
+            **self._genes_in(Genes(columns, aliases or {}), finder, training),
             errors=tuple(map(finder.find, old.errors)),
             weight=carried(old.weight) if training else None,
             id=carried(old.id),
             label=label or carried(old.label),
             extras=tuple(extras),
             passed=tuple(passed),
-            # Tables are often stripped of the genes that no cell expresses.
-            counted=tuple(map(finder.find, filter(finder.has, old.counted))),
             categories={finder.find(name): known for name, known in old.categories.items()},
+            batch=carried(old.batch),
         )
         check_same_bands(old.features[: self.derivation.n_bands], new.features)
-        if len(new.counted) < len(old.counted) / 2:
-            raise DnmError(
-                f"The table has {len(new.counted):,} of the {len(old.counted):,} columns whose "
-                "counts make up a row's total, so its rows would be normalised differently."
-            )
         return check_numeric(new, columns)
+
+    def _genes_in(self, offered: Genes, finder: Finder, training: bool) -> dict[str, Any]:
+        """The fields of a `ColumnChoice` that name the features and the counted genes."""
+        old = self.choice
+        are_genes = old.counted or self.are_genotypes or self.aliases or self.logged
+        if not are_genes or any(self.widths[name] for name in old.features):
+            return {
+                part: tuple(map(finder.find, vars(old)[part])) for part in ("features", "counted")
+            }
+        found = Genes(dict.fromkeys(old.counted + old.features), self.aliases).found_in(offered)
+        lacking = [name for name in old.features if name not in found]
+        kind = "variants" if self.are_genotypes else "genes"
+        if len(lacking) > (0 if training else (1 - FEWEST_SHARED[0]) * len(old.features)):
+            raise DnmError(
+                f"The table has only {len(old.features) - len(lacking):,} of the model's "
+                f"{len(old.features):,} {kind}. It lacks "
+                f"{some_of(lacking, 4)}, and has names such as {some_of(list(offered.names)[-4:])}."
+            )
+        # Tables are often stripped of the genes that no cell expresses.
+        has = np.array([name in found for name in old.counted], bool)
+        share = 1 - float(np.sum(self.shares, where=~has)) if self.shares else 1.0
+        if share < FEWEST_SHARED[1] if self.shares else has.sum() < len(has) / 2:
+            raise DnmError(
+                f"The table has {has.sum():,} of the {len(has):,} columns whose counts make up a "
+                "row's total, so its rows would be normalised differently."
+            )
+        renamed = sum(found.get(name, name).casefold() != name.casefold() for name in old.features)
+        if lacking or renamed:
+            warnings.warn(
+                f"The table has {len(old.features) - len(lacking):,} of the model's "
+                f"{len(old.features):,} {kind}"
+                + f", {renamed:,} of them under another name" * bool(renamed)
+                + f". Those that it lacks count as missing: {some_of(lacking, 4)}" * bool(lacking)
+                + ".",
+                DnmWarning,
+                stacklevel=1,
+            )
+        absent = {name: f"{name} (absent)" for name in lacking}
+        return {
+            "features": tuple(found.get(name) or absent[name] for name in old.features),
+            "counted": tuple(found[name] for name in old.counted if name in found),
+            "absent": tuple(absent.values()),
+            "counted_share": share * old.counted_share,
+        }
 
     def check_widths(self, extractor: Extractor) -> None:
         """Refuse a table whose arrays differ in length from those of the training table."""

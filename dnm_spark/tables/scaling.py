@@ -52,8 +52,12 @@ def centre_and_spread(
             low, centre[i], high = np.nanquantile(sample[:, i], [0.25, 0.5, 0.75])
             spread[i] = (high - low) / _NORMAL_QUARTILES or spread[i]
     spread[~measured] = 1
-    # Rounding hides the last bits, which depend on how the table was partitioned.
+    return rounded(centre, spread)
+
+
+def rounded(centre: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Hide the last bits, which depend on how the table was partitioned. No spread becomes 1."""
     digits, exponent = np.frexp(np.where(spread > 0, spread, 1))
     unit = np.ldexp(np.round(digits * 2**20), exponent - 20)
-    rounded = np.ldexp(np.round(np.ldexp(centre, 20 - exponent)), exponent - 20)
-    return np.where(spread > 0, rounded, centre), unit
+    short = np.ldexp(np.round(np.ldexp(centre, 20 - exponent)), exponent - 20)
+    return np.where(spread > 0, short, centre), unit

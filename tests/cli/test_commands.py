@@ -15,7 +15,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from dnm_spark.demo import digits
-from dnm_spark.settings import Settings, read_config
+from dnm_spark.settings import Settings
 from tests.sessions import LOOPBACK, listening
 
 ROOT = Path(__file__).parents[2]
@@ -148,4 +148,5 @@ def test_a_mistake_gets_one_line_before_spark_starts(folder, without_horovod, ar
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)
 def test_example_settings_are_valid(path):
-    assert Settings().changed(read_config(path)) != Settings()
+    assert Settings().changed({"config": path}) != Settings()
+    assert Settings().changed({"config": path}) == Settings().changed({"config": path.stem})

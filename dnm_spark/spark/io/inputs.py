@@ -19,6 +19,7 @@ from dnm_spark.formats.files import Files
 from dnm_spark.formats.lakehouse import TABLE_MARKS, check_plain, table_source
 from dnm_spark.formats.listing import exists, is_hidden
 from dnm_spark.formats.registry import BY_NAME, CSV, FORMATS, ORC, PARQUET
+from dnm_spark.formats.sheet import Sheet
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.io.frames import FrameSource, LineSource, literal
 from dnm_spark.spark.io.sources import FileSource, InputSource, MemorySource, ParquetSource
@@ -62,6 +63,8 @@ def find_source(
         source = _in_catalog(spark, str(table))
     if settings.transpose and not isinstance(source, FileSource):
         raise DnmError(f"--transpose works on files that dnm reads itself, not on {source.format}.")
+    if settings.annotations:
+        source.annotate(Sheet.read(settings.annotations))
     return source
 
 

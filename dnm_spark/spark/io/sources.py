@@ -14,11 +14,12 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.files import Files
+from dnm_spark.formats.files import FILE_COLUMN, Files
 from dnm_spark.formats.parquet import ParquetFiles
 from dnm_spark.formats.parts import write_parts
 from dnm_spark.formats.registry import CSV
 from dnm_spark.formats.request import Request
+from dnm_spark.formats.sheet import Sheet
 from dnm_spark.formats.spellings import partly_text
 from dnm_spark.settings import ReadSettings
 from dnm_spark.spark.io.table import ParquetTable, Selection, SparkTable
@@ -40,6 +41,14 @@ class InputSource(ABC):
     format: str
     fingerprint: str | None = None  # changes with the rows; None where that cannot be known
     ordered = True  # every reading gives the rows in one order
+    sheet: Sheet | None = None
+
+    def annotate(self, sheet: Sheet) -> None:
+        """Have `table` join this sheet's columns to the rows."""
+        self.sheet, self.fingerprint = (
+            sheet,
+            self.fingerprint and self.fingerprint + sheet.fingerprint,
+        )
 
     @abstractmethod
     def copy(self, folder: Path, request: Request = WHOLE_TABLE) -> int:
@@ -53,9 +62,21 @@ class InputSource(ABC):
         """The input as a table, for which it is copied into the folder `scratch`."""
         schema = self.schema()
         if schema is None or notes_of(schema)["elements"]:
-            self.copy(scratch)
-            return ParquetTable.written(self.spark, scratch)
+            return self.whole_table(scratch)
         return _CopiedOnChoice(self, schema, scratch)
+
+    def whole_table(self, scratch: Path, request: Request = WHOLE_TABLE) -> ParquetTable:
+        """Like `table`, with every column at hand."""
+        files = self._as_parquet(scratch, request)
+        table = ParquetTable(
+            self.spark, files, self.sheet and self.sheet.for_table(files.choosable)
+        )
+        table.check_sheet()
+        return table
+
+    def _as_parquet(self, scratch: Path, request: Request) -> ParquetFiles:
+        self.copy(scratch, request)
+        return ParquetFiles.written(scratch)
 
 
 class PiecewiseSource(InputSource):
@@ -82,6 +103,10 @@ class FileSource(PiecewiseSource):
         self.spark, self._files, self._name = spark, files, str(files.top)
         self.format, self.fingerprint = files.form.name, files.fingerprint
 
+    def annotate(self, sheet: Sheet) -> None:
+        sheet, self._files = sheet.for_input(self._files)
+        super().annotate(sheet)
+
     def schema(self) -> pa.Schema | None:
         files = self._files
         return files.schema() if files.form.wide and not files.transposes else None
@@ -102,18 +127,17 @@ class FileSource(PiecewiseSource):
 class ParquetSource(FileSource):
     """Parquet that Python opens. It is a table where it lies."""
 
-    def table(self, scratch: Path) -> ParquetTable:
-        files = ParquetFiles(self._files.paths, self._files.top)
-        show_warnings(files.schema)
-        return ParquetTable(self.spark, files)
+    def schema(self) -> None:
+        return None
 
     def copy(self, folder: Path, request: Request = WHOLE_TABLE) -> int:
-        table = self.table(folder)
-        schema, numeric = table.files.schema, table.layout.numeric
-        width = sum(table.files.width(n) or 1 for n in schema.names if numeric.get(n, True))
-        scan, notes = table.scan({name: name for name in schema.names}, width), schema.metadata
-        noted = scan.then(lambda rows: (b.replace_schema_metadata(notes) for b in rows), schema)
-        return write(noted, folder).rows
+        return write_whole(self.whole_table(folder), folder)
+
+    def _as_parquet(self, scratch: Path, request: Request) -> ParquetFiles:
+        own = self._files
+        files = ParquetFiles(own.paths, own.top, FILE_COLUMN * own.names_files)
+        show_warnings(files.schema)
+        return files
 
 
 class MemorySource(InputSource):
@@ -135,6 +159,16 @@ class MemorySource(InputSource):
         return len(table)
 
 
+def write_whole(table: ParquetTable, folder: Path) -> int:
+    """Write all of a table's columns, with any sheet's, and return the number of rows."""
+    schema, numeric = table.files.schema, table.layout.numeric
+    width = sum(table.files.width(n) or 1 for n in schema.names if numeric.get(n, True))
+    schema = table.sheet.added_to(schema) if table.sheet else schema
+    scan, notes = table.scan({name: name for name in schema.names}, width), schema.metadata
+    noted = scan.then(lambda rows: (b.replace_schema_metadata(notes) for b in rows), schema)
+    return write(noted, folder).rows
+
+
 def by_task(batches: Batches) -> Iterator[tuple[str, pa.Table]]:
     """A `Splitter` that keeps each task's rows together."""
     return ((f"{task_number():05d}", pa.table(batch)) for batch in batches)
@@ -146,18 +180,24 @@ class _CopiedOnChoice:
     holds_counts = False
 
     def __init__(self, source: InputSource, schema: pa.Schema, scratch: Path) -> None:
-        self._source, self.layout = source, Layout(schema)
+        self._source, self._sheet = source, source.sheet and source.sheet.for_table(schema)
+        self.layout = Layout(self._sheet.added_to(schema) if self._sheet else schema)
         self._copy: ParquetTable | None = None
         self._folders = (scratch / str(number) for number in itertools.count())
 
     def select(self, choice: ColumnChoice) -> Selection:
-        numeric = dict.fromkeys([*choice.numeric, *choice.counted])
-        others = [*choice.categories, *filter(None, choice.carried.values())]
-        text = tuple(name for name in dict.fromkeys(others) if name not in numeric)
-        typed = tuple(name for name in choice.passed if name not in text)
+        sheet = self._sheet
+        elsewhere = {*choice.absent, *(sheet.rows.column_names if sheet else ())}
+        numeric = {n: None for n in (*choice.numeric, *choice.counted) if n not in elsewhere}
+        others = [*choice.categories, choice.batch, *choice.carried.values()]
+        others += [sheet.key_column] if sheet else []
+        text = tuple({n: None for n in others if n and n not in numeric and n not in elsewhere})
+        typed = tuple(name for name in choice.passed if name not in (*text, *elsewhere))
         columns = tuple(dict.fromkeys([*numeric, *text, *typed]))
         if self._copy is None or not self._copy.layout.numeric.keys() >= set(columns):
-            request = Request(ReadSettings(), columns, text, typed)
+            request, is_first = Request(ReadSettings(), columns, text, typed), self._copy is None
             self._source.copy(folder := next(self._folders), request)
-            self._copy = ParquetTable.written(self._source.spark, folder)
+            self._copy = ParquetTable(self._source.spark, ParquetFiles.written(folder), sheet)
+            if is_first:
+                self._copy.check_sheet()
         return self._copy.select(choice)

@@ -4,24 +4,29 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from dnm_spark.formats.parquet import ParquetFiles
+from dnm_spark.formats.sheet import Sheet
 from dnm_spark.spark.runtime.arrow import Batches
 from dnm_spark.spark.runtime.scan import PASSED, Scan, T, reduced
 from dnm_spark.spark.runtime.tasks import task_number, tasks_for
 from dnm_spark.tables.arrays import as_sparse
+from dnm_spark.tables.batching import rows_at_once
 from dnm_spark.tables.categories import without_missing_marks
 from dnm_spark.tables.columns import ColumnChoice
+from dnm_spark.tables.counts import looks_like_counts
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import MATRIX, Layout
 from dnm_spark.tables.passes import Table
 from dnm_spark.tables.preparation import Preparation
 
 _BATCH_VALUES = 1 << 20
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -49,26 +54,50 @@ class Selection:
 SparkTable = Table[Selection]
 
 
-def select_like(table: SparkTable, preparation: Preparation, **parts: object) -> Selection:
+def select_like(table: SparkTable, preparation: Preparation, **parts: Any) -> Selection:
     """Select the columns that a model was trained on; `parts` are as for `Preparation.match`."""
-    selection = table.select(preparation.match(table.layout.numeric, **parts))  # type: ignore[arg-type]
+    layout = table.layout
+    selection = table.select(preparation.match(layout.numeric, layout.aliases, **parts))
     preparation.check_widths(selection.extractor)
     return selection
 
 
 class ParquetTable:
-    """A table in Parquet files, of which each task reads its own stretch of rows."""
+    """A table in Parquet files, of which each task reads its own stretch of rows.
 
-    def __init__(self, spark: SparkSession, files: ParquetFiles) -> None:
-        self._spark, self.files, self.layout = spark, files, Layout(files.choosable)
+    It also has the columns of any `sheet`.
+    """
+
+    def __init__(
+        self, spark: SparkSession, files: ParquetFiles, sheet: Sheet | None = None
+    ) -> None:
+        self._spark, self.files, self.sheet = spark, files, sheet
+        self.layout = Layout(sheet.added_to(files.choosable) if sheet else files.choosable)
 
     @cached_property
     def holds_counts(self) -> bool:
-        if not (width := len(self.layout.elements)):
+        if not (width := len(self.layout.elements)) or self.layout.kind:
             return False
-        head = as_sparse(next(self.files.batches({MATRIX: MATRIX}, 256))[0], MATRIX, width)
-        is_sparse = not isinstance(head, np.ndarray)
-        return is_sparse and np.array_equal(head.data, np.abs(np.rint(head.data)))
+        first = next(self.files.batches({MATRIX: MATRIX}, rows_at_once(0, width)))
+        if isinstance(head := as_sparse(first[0], MATRIX, width), np.ndarray):
+            return looks_like_counts(head) and not (head < 0).any()
+        return np.array_equal(head.data, np.abs(np.rint(head.data)))
+
+    def check_sheet(self) -> None:
+        """Count and name the rows that any sheet lacks."""
+        if not (sheet := self.sheet):
+            return
+
+        def unmatched(batch: pa.RecordBatch) -> tuple[int, list[str]]:
+            keys = batch[0].filter(sheet.places(batch[0]) < 0)
+            return len(keys), list(map(str, keys.unique()[:_MOST_NAMED].to_pylist()))
+
+        def merged(parts: list) -> tuple[int, list[str]]:
+            counts, keys = zip(*parts, strict=True)
+            return sum(counts), sorted(set().union(*keys))[:_MOST_NAMED]
+
+        scan = self.scan({"key": sheet.key_column})
+        sheet.report(self.files.n_rows, *reduced(scan, partial(map, unmatched), merged) or (0, []))
 
     @staticmethod
     def written(spark: SparkSession, folder: Path) -> "ParquetTable":
@@ -98,11 +127,15 @@ class ParquetTable:
         row holds about `width` values.
         """
         files, width = self.files, width or len(columns)
-        schema = files.choosable
+        schema, sheet = files.choosable, self.sheet
+        if sheet and (joined := {x: n for x, n in columns.items() if n in sheet.rows.column_names}):
+            keys = self.scan({**columns, **dict.fromkeys(joined, sheet.key_column)}, width, tasks)
+            return keys.changed(
+                {new: partial(sheet.values, str(name)) for new, name in joined.items()}
+            )
         types = (schema.field(name).type if name else pa.int64() for name in columns.values())
         # Each column of a batch has a cost of its own, which only many rows make up for.
-        fewest = 1024 if len(columns) > 1000 else 256
-        size = min(max(_BATCH_VALUES // width, fewest), 2**16)
+        size = 1024 if len(columns) > 1000 else min(rows_at_once(_BATCH_VALUES, width), 2**16)
         read = partial(files.batches, dict(columns), size)
         n_rows, count = files.n_rows, tasks or tasks_for(self._spark, files.n_rows * width)
         return Scan.of_tasks(

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from dnm_spark.errors import DnmError
-from dnm_spark.formats.parts import Part, rewrite, schema_of_parts, write_parts
+from dnm_spark.formats.parts import Part, has_genes_of, rewrite, schema_of_parts, write_parts
 from dnm_spark.spark.runtime.arrow import PACKED, Batches, gathered, pack
 from dnm_spark.spark.runtime.scan import Scan, for_each
 from dnm_spark.spark.runtime.tasks import task_number
@@ -69,7 +69,8 @@ def unify_pieces(spark: SparkSession, parts: list[Part], folder: Path, name: str
     target = paths.absolute(folder)
     schema = schema_of_parts(parts, target, name)
     show_warnings(schema)
-    if odd := [target / part.name for part in parts if not part.schema.equals(schema)]:
+    fits = (part.schema.equals(schema) and has_genes_of(part.schema, schema) for part in parts)
+    if odd := [target / part.name for part, fine in zip(parts, fits, strict=True) if not fine]:
         for_each(spark, odd, lambda path: rewrite(path, schema))
     return finish(parts, target)
 

@@ -11,11 +11,12 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.autoencoder.network import Trained
 from dnm_spark.autoencoder.ranks import EpochReport
-from dnm_spark.autoencoder.shard import as_block
+from dnm_spark.autoencoder.shard import Extras, as_block
 from dnm_spark.autoencoder.worker import load_libraries, train_rank
 from dnm_spark.errors import DnmError
 from dnm_spark.model.checkpoints import Arrays, EpochCheckpoint
@@ -35,11 +36,13 @@ from dnm_spark.spark.runtime.tasks import (
     task_threads,
 )
 from dnm_spark.storage.relay import post
+from dnm_spark.tables.batching import rows_at_once
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.preparation import Preparation
 
 #: Training stops long before it has used up this much, so a larger table is sampled.
 MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK = 4_000_000, 1_000_000_000
+MAX_CELLS_PER_RANK = 100_000
 
 ATTEMPTS = 3  # Spark itself never runs a failed barrier stage again
 _BLOCKS_PER_RANK = 4  # from each batch, so that dealing blocks deals rows evenly
@@ -61,7 +64,9 @@ def train_autoencoder(
 
     Rank 0 posts lines of "epoch limit loss" in the folder `progress`.
     """
-    most = min(MAX_ROWS_PER_RANK, MAX_VALUES_PER_RANK // preparation.n_features)
+    extras = extras_for(preparation, settings)
+    most = MAX_CELLS_PER_RANK if extras.counts else MAX_ROWS_PER_RANK
+    most = min(most, MAX_VALUES_PER_RANK // preparation.n_features)
     fraction = min(settings.workers * most / preparation.rows, 1.0)
     to_blocks = partial(_blocks, selection.extractor, preparation, settings, fraction)
     rows_each = int(preparation.rows * fraction / settings.workers)
@@ -72,7 +77,8 @@ def train_autoencoder(
             log(f"Resuming the autoencoder after epoch {len(state['losses'])}.")
         try:
             watch = _Watch(progress, checkpoint)
-            return train_ranks(shards, rows_each, preparation.used, settings, watch, state)[0]
+            used = preparation.used
+            return train_ranks(shards, rows_each, used, settings, watch, state, extras)[0]
         except SPARK_ERRORS as error:
             if explanation(error) or "cancelled" in str(error):
                 raise
@@ -80,6 +86,14 @@ def train_autoencoder(
             cause = (causes or [str(error)])[-1][:300]
             log("A rank failed.")
     raise DnmError(f"The autoencoder's ranks failed {ATTEMPTS} times; the last said: {cause}")
+
+
+def extras_for(preparation: Preparation, settings: Settings) -> Extras:
+    """What this network needs to know of these rows, besides their values."""
+    counts = preparation.count_scale if settings.may_use_likelihood else None
+    n_features = preparation.n_features
+    tells_batch = len(preparation.batches) > 1 and settings.n_latent(n_features) < n_features
+    return Extras(counts, len(preparation.batches) * tells_batch)
 
 
 def load_ahead(spark: SparkSession) -> None:
@@ -108,6 +122,7 @@ def train_ranks(
     settings: Settings,
     on_epoch: Callable[[EpochReport], None] = lambda _: None,
     state: Arrays | None = None,
+    extras: Extras = Extras(),
 ) -> list[Trained]:
     """Run a rank on each partition of packed blocks, from a saved `state` if there is one."""
     spark, spare = shards.sparkSession, 1
@@ -118,7 +133,7 @@ def train_ranks(
         threads, gpus = max(task_threads(), spare), task_gpus()
         with rendezvous() if settings.workers > 1 else nullcontext():
             trained = train_rank(
-                unpack(batches), rows_each, used, settings, threads, on_epoch, state, gpus
+                unpack(batches), rows_each, used, settings, threads, on_epoch, state, gpus, extras
             )
         yield pack(trained, key=task_number())
 
@@ -135,10 +150,15 @@ def _blocks(
     batches: Batches,
 ) -> Batches:
     random, weight = task_random(settings.seed), extractor.choice.weight
-    size = min(max(_BATCH_VALUES // extractor.width, 256), 2**16)
+    size = min(rows_at_once(_BATCH_VALUES, extractor.width), 2**16)
+    extras, names = extras_for(preparation, settings), pa.array(preparation.batches, pa.string())
     for batch in _in_equal_batches(batches, size):
         batch = batch if fraction == 1 else batch.filter(random.random(len(batch)) < fraction)
-        block = as_block(preparation(extractor(batch), weight), preparation.mean_weight)
+        matrix, totals = extractor.with_totals(batch)
+        more = [totals] if extras.counts and totals is not None else []
+        if extras.n_batches:
+            more.append(pc.index_in(extractor.batch_names(batch), names).fill_null(0).to_numpy())
+        block = as_block(preparation(matrix, weight), preparation.mean_weight, more)
         block = block.take(random.permutation(len(block)), axis=0)
         for part in np.array_split(block, _BLOCKS_PER_RANK * settings.workers):
             yield pack(part, key=int(random.integers(2**62)))

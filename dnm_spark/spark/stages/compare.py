@@ -23,6 +23,7 @@ from dnm_spark.spark.runtime.tasks import task_random, task_threads
 from dnm_spark.storage.relay import post
 from dnm_spark.tables.columns import find
 from dnm_spark.tables.learning import chosen, learn_preparation
+from dnm_spark.tables.names import unfiltered
 
 MAX_ROWS, MAX_VALUES = 1_000_000, 128_000_000
 
@@ -44,14 +45,17 @@ def draw_sample(table: SparkTable, settings: Settings, split: str | None) -> tup
     def task(batches: Batches) -> Batches:
         random = task_random(settings.seed)
         for batch in batches:
-            batch = batch.filter(random.random(len(batch)) < fraction)
-            yield pack((preparation(extractor(batch), weight), batch.select(["id", "label"])))
+            batch = unfiltered(batch.filter(random.random(len(batch)) < fraction))
+            matrix, totals = extractor.with_totals(batch)
+            yield pack((preparation(matrix, weight), batch.select(["id", "label"]), totals))
 
-    rows, carried = zip(*gathered(selection.rows.map(task, PACKED)), strict=True)
+    rows, carried, totals = zip(*gathered(selection.rows.map(task, PACKED)), strict=True)
     parts, labels = (column.cast(pa.string()).to_pandas() for column in pa.concat_batches(carried))
     classes, names = pd.factorize(labels, sort=True)
     is_test = _is_test(parts, split) if split else None
     sample = Sample(Rows.concatenate(rows), preparation.used, classes, list(names), is_test)
+    if scale := preparation.count_scale:
+        sample = sample._replace(totals=np.concatenate(totals), count_scale=scale)
     return sample, preparation.rows
 
 

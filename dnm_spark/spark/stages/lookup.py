@@ -8,19 +8,20 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from dnm_spark.analysis.novelty import Novelty
 from dnm_spark.formats.parts import write_parts
 from dnm_spark.model.columns import PLACEMENT, OutputColumns
 from dnm_spark.model.trained import Encoded, Model
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.compiled import all_cores
 from dnm_spark.som.search import NO_NEURON, Matches
-from dnm_spark.spark.io.table import ParquetTable
+from dnm_spark.spark.io.table import ParquetTable, Selection
 from dnm_spark.spark.runtime.arrow import Batches
 from dnm_spark.spark.runtime.broadcast import broadcast
 from dnm_spark.spark.runtime.scan import Scan, reduced
 from dnm_spark.spark.runtime.tasks import task_threads
 from dnm_spark.spark.stages.assign import ModelInput, apply_model
-from dnm_spark.spark.stages.reference import Reference, known_share
+from dnm_spark.spark.stages.reference import Reference, known_share, residual_sample
 from dnm_spark.spark.stages.selecting import OURS, with_selected
 from dnm_spark.tables.columns import Finder
 from dnm_spark.tables.condition import Condition
@@ -41,6 +42,10 @@ def predict(
     classes, reach, least_known = reference.classes, reference.reach, reference.least_known
     method = reference.method(reference.vectors, reference.bmus, reference.values)
     n_bytes = reference.bmus.nbytes * (model.n_latent + 4) + len(covered)
+    novelty = None
+    if isinstance(source, Selection) and reference.residuals is not None:
+        own = residual_sample(source, model)
+        novelty = None if own is None else Novelty.learn(own, reference.residuals)
     fetch = broadcast(source.rows.frame.sparkSession, (method, covered), n_bytes)
 
     def answers(model: Model, encoded: Encoded, found: Matches) -> list[pa.Array]:
@@ -51,6 +56,8 @@ def predict(
         vectors = np.where(lost[:, None], 0, values)
         inside = covered[neuron] & (known_share(model, encoded) >= least_known)
         inside &= reach.holds(lookup.gaps(vectors, threads), encoded.unexplained)
+        if novelty and encoded.residuals is not None:
+            inside &= novelty.scores(encoded.residuals) <= novelty.limit
         withheld = lost | ~(inside | extrapolate)
         best, doubt = (pa.array(x, mask=withheld) for x in lookup.predict(vectors, threads))
         return [best if classes is None else classes.take(best), doubt, pa.array(inside, mask=lost)]

@@ -38,6 +38,7 @@ from dnm_spark.spark.runtime.tasks import task_threads
 from dnm_spark.spark.stages.assign import SEARCH_BYTES
 from dnm_spark.storage import paths
 from dnm_spark.tables.extraction import Extractor
+from dnm_spark.tables.names import unfiltered
 
 _BLOCK_VALUES, _BLOCK_NEURONS = 1 << 23, 1 << 17  # at most, in a reducer's memory at once
 _HELD_VALUES = 1 << 25
@@ -50,7 +51,7 @@ def profile(scan: Scan, extractor: Extractor, model: Model, planes: Path | None)
 
     Rows that lack the columns of `MATCHES` are encoded and placed again.
     """
-    features = model.preparation.used_features
+    features = model.profiled_features
     size = min(_BLOCK_VALUES // len(features) + 1, _BLOCK_NEURONS) if planes else 0
     model = replace(model, outlier_model=None)
     assert model.tree is not None
@@ -74,7 +75,7 @@ def _partition_sums(
 ) -> Batches:
     model, n_rows = fetch(), 0
     assert model.tree is not None
-    totals, n_features = np.zeros(len(model.tree.weights)), model.preparation.n_features
+    totals, n_features = np.zeros(len(model.tree.weights)), len(model.profiled_features)
     moments = GroupMoments.empty(len(totals), n_features)
     # Where the whole map's sums fit in memory, they are sent once and not with every batch.
     fits = block_size and model.lattice.size * n_features <= _HELD_VALUES
@@ -100,14 +101,14 @@ def _placed(
 ) -> Iterator[tuple[np.ndarray, Rows]]:
     """Each batch's neurons, and its features in the table's units."""
     assert model.codebook is not None
-    search = None
-    for batch in dense_batches(in_batches_of(batches, SEARCH_BYTES), extractor.width):
+    search, joined = None, in_batches_of(map(unfiltered, batches), SEARCH_BYTES)
+    for batch in dense_batches(joined, extractor.width):
         if not (found := stored_matches(batch)):
             search = search or Search(model.codebook, model.settings.metric, task_threads())
             values, _, errors = model.encode(batch, extractor).rows
             found = search.nearest(values, errors)
         rows = model.preparation.measured(extractor(batch), extractor.choice.weight)
-        yield found.neurons[:, 0], rows
+        yield found.neurons[:, 0], rows._replace(values=rows.values[:, model.profiled])
 
 
 def _merge(folder: Path | None, features: list[str], size: int, batches: Batches) -> Batches:

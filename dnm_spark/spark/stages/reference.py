@@ -1,7 +1,9 @@
 """A lookup's reference table, laid on the map and brought to the driver."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,16 +12,23 @@ import pyarrow as pa
 
 from dnm_spark.analysis.contents import completed
 from dnm_spark.analysis.lookup import ClassLookup, ValueLookup
+from dnm_spark.analysis.novelty import SAMPLE_VALUES
 from dnm_spark.analysis.reach import Reach
 from dnm_spark.errors import DnmError
 from dnm_spark.model.columns import PLACEMENT, VECTOR, OutputColumns
+from dnm_spark.model.placing import dense_batches
 from dnm_spark.model.trained import Encoded, Model
 from dnm_spark.som.checks import for_training
 from dnm_spark.som.compiled import all_cores
+from dnm_spark.som.rows import Rows
 from dnm_spark.som.search import Matches
-from dnm_spark.spark.io.table import SparkTable, select_like
+from dnm_spark.som.summary import Sampling, Summary, merge, summarise
+from dnm_spark.spark.io.table import Selection, SparkTable, select_like
+from dnm_spark.spark.runtime.arrow import Batches
+from dnm_spark.spark.runtime.broadcast import broadcast
 from dnm_spark.spark.runtime.scan import reduced
 from dnm_spark.spark.stages.assign import apply_model
+from dnm_spark.spark.stages.batches import adapted
 from dnm_spark.tables.arrays import as_lists, as_matrix
 from dnm_spark.tables.codes import is_code
 from dnm_spark.tables.columns import find
@@ -57,6 +66,7 @@ class Reference:
     classes: pa.Array | None
     least_known: float  # the share of the features that a row needs
     reach: Reach
+    residuals: np.ndarray | None  # of some rows, if they were asked for
 
     @property
     def method(self) -> type[ClassLookup] | type[ValueLookup]:
@@ -65,9 +75,17 @@ class Reference:
 
 
 def read_reference(
-    table: SparkTable, model: Model, column: str, kind: AnswerKind, passed: list[str]
+    table: SparkTable,
+    model: Model,
+    column: str,
+    kind: AnswerKind,
+    passed: list[str],
+    sampled: bool = False,
 ) -> Reference:
-    """Place the reference, whose `column` holds the answers; `passed` columns come along."""
+    """Place the reference, whose `column` holds the answers; `passed` columns come along.
+
+    With `sampled`, some of its rows' residuals are kept.
+    """
     column = find(column, table.layout.numeric)
     numeric = table.layout.numeric[column]
     if kind == "value" and not numeric:
@@ -81,6 +99,7 @@ def read_reference(
     if n_rows > limit:
         raise DnmError(f"The reference has {n_rows:,} rows, and the limit is {limit:,}; sample it.")
     codes = missing_codes(table, selection, model.preparation, model.settings, [*extras, *passed])
+    model = adapted(model, selection.values, selection.extractor)
     rows = apply_model(selection, model, PLACEMENT, OutputColumns(_MEASURED, _measures)).collect()
 
     values, known = rows["value"].to_numpy(), rows["known"].to_numpy()
@@ -116,7 +135,27 @@ def read_reference(
         classes=classes,
         least_known=least_known,
         reach=Reach.learn(vectors, bmus, errors, all_cores()),
+        residuals=residual_sample(selection, model) if sampled else None,
     )
+
+
+def residual_sample(selection: Selection, model: Model) -> np.ndarray | None:
+    """The autoencoder's residuals for a sample of cells; None for other rows or models."""
+    preparation, extractor = model.preparation, selection.extractor
+    if not (model.network and (preparation.choice.counted or preparation.logged)):
+        return None
+    encoder = replace(model.without_map(), correction=None)
+    fetch = broadcast(selection.values.frame.sparkSession, encoder, encoder.nbytes)
+    sampling = Sampling(0, 0, max(SAMPLE_VALUES // preparation.n_features, 256))
+
+    def pieces(batches: Batches) -> Iterator[Summary]:
+        for batch in dense_batches(batches, extractor.width):
+            residuals = fetch().encode(batch, extractor).residuals
+            assert residuals is not None
+            yield summarise(Rows(residuals), sampling)
+
+    found = reduced(selection.values, pieces, partial(merge, sampling=sampling))
+    return found.distinct.values if found else None
 
 
 def known_share(model: Model, encoded: Encoded) -> np.ndarray:

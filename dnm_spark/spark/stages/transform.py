@@ -12,10 +12,12 @@ from pyspark.sql import functions as F
 from dnm_spark.model.columns import OutputColumns
 from dnm_spark.model.placing import Placer, as_pandas, schema_of
 from dnm_spark.model.trained import Model
-from dnm_spark.spark.io.frames import check_unambiguous, quoted
+from dnm_spark.spark.io.frames import check_unambiguous, quoted, under_plain_names
 from dnm_spark.spark.runtime.arrow import Batches, arrow_schema, spark_schema
 from dnm_spark.spark.runtime.broadcast import broadcast
+from dnm_spark.spark.runtime.scan import Scan
 from dnm_spark.spark.runtime.tasks import task_threads
+from dnm_spark.spark.stages.batches import adapted
 from dnm_spark.tables.arrays import is_vector
 from dnm_spark.tables.batching import runs_of
 from dnm_spark.tables.extraction import Extractor
@@ -41,6 +43,8 @@ def scored(
     read = [sources.get(name, name) for name in extractor.columns]
     check_unambiguous(frame, read)
     preparation.check_widths(extractor)
+    if model.correction and not frame.isStreaming:  # the one case that needs a look at the rows
+        model = adapted(model, Scan.of(under_plain_names(frame, read)), extractor)
     fetch = broadcast(frame.sparkSession, model, model.nbytes)
 
     # Spark can hand over as few as a thousand rows at a time.
