@@ -59,11 +59,15 @@ def _samples(file: str) -> tuple[list[str], dict[str, list]]:
 def _bed(calls: str, variants: str, n_samples: int, size: int) -> Iterator[tuple[list, np.ndarray]]:
     import bed_reader
 
-    bed = bed_reader.open_bed(calls, n_samples, bim_location=variants, num_threads=1)
-    parts = bed.chromosome, bed.bp_position, bed.allele_2, bed.allele_1, bed.sid
-    for first in range(0, bed.sid_count, size):
-        rows = zip(*(part[first : first + size].tolist() for part in parts), strict=True)
-        own = [(variant_name(c, at, ref, [alt]), c, at, id_) for c, at, ref, alt, id_ in rows]
+    # The library's own reader of these takes only tabs, and PLINK takes spaces too.
+    bim = pd.read_csv(variants, sep=r"\s+", header=None, dtype=str, keep_default_na=False)
+    bed = bed_reader.open_bed(calls, n_samples, len(bim), num_threads=1)
+    for first in range(0, len(bim), size):
+        rows = bim[first : first + size].itertuples(index=False)
+        own = [
+            (variant_name(c, int(at), ref, [alt]), c, int(at), id_)
+            for c, id_, *_, at, alt, ref in rows
+        ]
         yield own, bed.read(np.s_[:, first : first + len(own)], "int8").T
 
 

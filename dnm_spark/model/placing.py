@@ -29,7 +29,7 @@ from dnm_spark.tables.columns import ColumnChoice, Finder
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.layout import Layout
 
-_DENSE_VALUES = 1 << 22  # made at once, however sparse the table
+_DENSE_VALUES = 7 << 19  # made at once; the allocator reuses arrays of up to 32 MB
 _NOT_SEARCHED = Matches(np.empty(0), np.empty(0))
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_FEWEST_ROWS, _MOST_VALUES = 256, 1 << 23
+_FEWEST_ROWS, _MOST_VALUES = 256, 7 << 19
 
 
 def rows_at_once(n_values: int, width: int) -> int:

@@ -124,6 +124,8 @@ class Extremes:
 
     def tame(self, values: np.ndarray, errors: np.ndarray | None = None) -> None:
         """Draw in the values beyond the fences, keeping their order; their errors shrink alike."""
+        if not self._has_fences:
+            return
         where, fence, excess, width = self._excess(values)
         values[where] = fence + width * np.sign(excess) * np.log1p(np.abs(excess))
         if errors is not None:
@@ -149,6 +151,10 @@ class Extremes:
     @cached_property
     def _code_bounds(self) -> np.ndarray:
         return np.array([self.codes_below, self.codes_above])
+
+    @cached_property
+    def _has_fences(self) -> bool:
+        return bool((np.abs(self._fences[:2]) < NEVER).any())
 
     @cached_property
     def _fences(self) -> np.ndarray:

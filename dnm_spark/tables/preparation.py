@@ -192,7 +192,11 @@ class Preparation:
         self.extremes.tame(rows.values, rows.errors)
         used, centre, spread = self._arrays
         with np.errstate(over="ignore"):
-            values = ((rows.values[:, used] - centre) / spread).astype(np.float32, order="C")
+            level = rows.values[:, used]
+            level -= centre
+            values = np.divide(
+                level, spread, np.empty(level.shape, np.float32), casting="same_kind"
+            )
             errors = None if rows.errors is None else (rows.errors[:, used] / spread).astype("f4")
         return checked_rows(values, rows.weights, errors, "euclidean", self.used_features)
 
