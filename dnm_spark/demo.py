@@ -39,18 +39,31 @@ def galaxies(count: int = 20_000) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def write_cells(path: str | Path, count: int = 1200) -> str | Path:
-    """Simulated counts of five kinds of cell. Genes named KINDn_... mark kind n."""
+    """Simulated counts of five kinds of cell. Genes named KINDn_... mark kind n.
+
+    There are eight samples, from two labs. The last four have more cells of kind 0.
+    """
     import anndata
     from scipy import sparse
 
     random = np.random.default_rng(0)
-    kind, marked = random.integers(5, size=(count, 1)), np.arange(400) // 20
+    sample, marked = np.arange(count) % 8, np.arange(400) // 20
+    kind = (random.integers(np.where(sample < 4, 0, -2), 5).clip(0))[:, None]
     rates = random.gamma(2, 0.15, 400) * np.where(marked == kind, 12, 1)
+    rates *= random.lognormal(0, 0.4, (2, 400))[sample % 2]
     counts = random.poisson(rates * random.lognormal(0, 0.4, (count, 1)))
     genes = [f"KIND{n}_{i % 20}" if n < 5 else f"GENE{i}" for i, n in enumerate(marked)]
-    cells = pd.DataFrame({"kind": kind[:, 0]}, [f"cell{i}" for i in range(count)])
+    genes[-10:] = [f"MT-{i}" for i in range(10)]
+    about = {"kind": kind[:, 0], "sample": [f"s{n}" for n in sample]}
+    cells = pd.DataFrame(about, [f"cell{i}" for i in range(count)])
     data = anndata.AnnData(sparse.csr_matrix(counts), cells, pd.DataFrame(index=genes))
     with tempfile.TemporaryDirectory() as folder:  # HDF5 seeks, which shared storage may refuse
         data.write_h5ad(copy := Path(folder, "cells.h5ad"))
         paths.write(paths.located(path), copy.read_bytes())
     return path
+
+
+def samples() -> pd.DataFrame:
+    """The sample sheet of `write_cells`."""
+    names, conditions = [f"s{n}" for n in range(8)], ["control"] * 4 + ["treated"] * 4
+    return pd.DataFrame({"sample": names, "lab": ["north", "south"] * 4, "condition": conditions})

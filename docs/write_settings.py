@@ -9,8 +9,8 @@ from dnm_spark.settings import ReadSettings, Settings
 HEAD = """# Settings
 
 `dnm fit` and `dnm stage` take these flags. `--config FILE.toml` takes them as keys without the
-dashes, and flags win over the file; `conf/` has examples. `pipeline.fit` takes them as a
-dictionary, with `_` for `-`, and [`dnm_spark.ml`](clusters.md#spark-ml) as Params.
+dashes, and flags win over the file; it also takes [a preset's name](tables.md#preparation).
+`pipeline.fit` takes them, and `config`, as a dictionary, with `_` for `-`, and [`dnm_spark.ml`](clusters.md#spark-ml) as Params.
 
 | Flag | Param | Meaning |
 |---|---|---|

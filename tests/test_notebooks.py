@@ -15,7 +15,11 @@ assert (both.prediction - both.redshift).abs().median() < 0.03
 faintness = survey.mag_i.groupby(rows.covered).median()
 assert faintness[False] > 22.5 > faintness[True]
 """,
-    "single_cells": "assert sorted(gene[4] for gene in best[:5]) == list('01234'), best",
+    "single_cells": """
+assert sorted(gene[4] for gene in best) == list('01234'), best
+assert best[changes.cluster[changes.score.idxmax()]].startswith('KIND0')
+assert changes.p_adjusted.min() < 0.05
+""",
     "papers": "assert trials.accuracy.is_monotonic_increasing",
 }
 

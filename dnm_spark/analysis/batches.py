@@ -42,7 +42,7 @@ _NEURONS, _POINTS = (64, 2500), 100_000  # of the coarse map, and that times the
 def coarse_shape(n_rows: int, n_batches: int, n_features: int) -> tuple[int, int]:
     """The shape of the map on which the rows are added up."""
     _check_size(n_batches, n_features)
-    side = math.isqrt(int(np.clip(min(n_rows, _POINTS / n_batches), *_NEURONS)))
+    side = math.isqrt(int(np.clip(min(n_rows / 4, _POINTS / n_batches), *_NEURONS)))
     return side, side
 
 

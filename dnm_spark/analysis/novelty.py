@@ -24,6 +24,7 @@ class Novelty(NamedTuple):
 
     centre: np.ndarray
     axes: np.ndarray  # (2, features, directions): for each half of the rows, from the other half
+    middles: np.ndarray  # (2, 1, directions): where a typical row lies along them
     limit: float
 
     @staticmethod
@@ -40,14 +41,16 @@ class Novelty(NamedTuple):
             scaled = np.nan_to_num(table[halves == half] - centre) / spreads
             own = randomized_svd(scaled, DIRECTIONS, random_state=0)[2].T / spreads[:, None]
             axes.append(own / np.sqrt(np.square(usual @ own).mean(axis=0) + 1e-12))
-        found = Novelty(centre, np.array(axes), 0.0)
+        along = np.nan_to_num(table - centre) @ np.array(axes)
+        found = Novelty(centre, np.array(axes), np.median(along, axis=1, keepdims=True), 0.0)
         highest = np.quantile(np.square(usual @ found.axes).max(axis=2), 0.99)
         typical = np.median(found.scores(table))
         return found._replace(limit=max(BEYOND_REFERENCE * highest, BEYOND_TYPICAL * typical))
 
     def scores(self, residuals: np.ndarray) -> np.ndarray:
         """How far each row lies along any direction, in variances of the reference."""
-        both = np.square(np.nan_to_num(residuals - self.centre) @ self.axes).max(axis=2)
+        along = np.nan_to_num(residuals - self.centre) @ self.axes - self.middles
+        both = np.square(along).max(axis=2)
         return both[_halves(residuals), np.arange(len(residuals))]
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from dnm_spark.errors import DnmError, DnmWarning
 from dnm_spark.formats.files import FILE_COLUMN, Files
 from dnm_spark.formats.parts import concatenated, portable
-from dnm_spark.formats.registry import PACKED
+from dnm_spark.formats.registry import CSV, PACKED
 from dnm_spark.settings import ReadSettings
 from dnm_spark.storage import paths
 from dnm_spark.tables.arrays import is_plain, trimmed
@@ -42,7 +42,9 @@ class Sheet:
         files = Files.at(paths.located(name), ReadSettings())
         if sum(files.sizes.values()) > MAX_SHEET_BYTES:
             raise DnmError(f"{name} is over {MAX_SHEET_BYTES >> 20} MB; join it in Spark instead.")
-        if not (tables := [portable(table) for table in files.every_table() if len(table)]):
+        # The first column usually names the samples, as 1, 2, 3a and so on.
+        first = next(files.every_table(table_bytes=1)).column_names[:1] if files.form is CSV else []
+        if not (tables := [portable(x) for x in files.every_table(text=tuple(first)) if len(x)]):
             raise DnmError(f"{name} has no rows.")
         rows = concatenated(tables, name).combine_chunks().replace_schema_metadata()
         if nested := [field.name for field in rows.schema if not is_plain(field.type)]:

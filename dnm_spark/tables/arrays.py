@@ -155,6 +155,8 @@ def from_pandas(frame: Any, index: bool | None = None) -> pa.Table:
     """Convert a pandas frame to Arrow. By default its index is kept unless it only counts rows."""
     if isinstance(frame, pa.Table):
         return frame
+    thin = {n: x.subtype for n, x in frame.dtypes.items() if hasattr(x, "fill_value")}
+    frame = frame.astype(thin) if thin else frame  # Arrow takes no sparse columns
     try:
         return pa.Table.from_pandas(frame, preserve_index=index).replace_schema_metadata()
     except (pa.ArrowException, ValueError, TypeError) as error:

@@ -153,7 +153,7 @@ def count_batches(selection: ChosenColumns) -> Counter[tuple[str, str | None]]:
         total = sum(parts, Counter())
         if len({name for name, _ in total}) > MAX_BATCHES:
             raise DnmError(
-                f"Column '{selection.choice.batch}' has over {MAX_BATCHES:,} values, too many for "
+                f"Column '{extractor.choice.batch}' has over {MAX_BATCHES:,} values, too many for "
                 "batches; a batch is a sample, a site or an instrument."
             )
         return total

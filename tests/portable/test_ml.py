@@ -219,3 +219,19 @@ def test_mistakes_are_named(model, frame):
         model.transform(frame.drop("b"))
     with pytest.raises(DnmError, match="already has a column 'neuron'; set outputPrefix"):
         model.transform(model.transform(frame))
+
+
+def test_batches_and_a_filter(spark, rng):
+    kind, site = rng.integers(2, size=(2, 900))
+    rows = pd.DataFrame(rng.normal(size=(900, 4)) + 12 * kind[:, None] * [1, 1, 0, 0]).add_prefix(
+        "x"
+    )
+    rows = rows.assign(x3=rows.x3 + 6 * site, kind=kind, site=site)
+    stage = DeepNeuralMap(autoencoder="pca", labelCol="kind", batchCol="site", where="x2 < 2")
+    model = stage.setScale("none").fit(spark.createDataFrame(rows))
+    assert model.metrics["rows"] == (rows.x2 < 2).sum()
+    found = model.transform(
+        spark.createDataFrame(rows.assign(site=site + 1 - (site == 0)))
+    ).toPandas()
+    assert found.groupby("kind").cluster.nunique().tolist() == [1, 1]
+    assert found.distance[found.site == 2].mean() < 1.5 * found.distance[found.site == 0].mean()
