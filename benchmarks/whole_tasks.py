@@ -46,20 +46,27 @@ def run() -> None:
 def cytometry(peers: tuple[str, ...] = ("FlowSOM", "PARC")) -> None:
     with tempfile.TemporaryDirectory() as folder:
         truth = write_events(path := Path(folder, "events.parquet"))
-        _race("1,000,000 cytometry events", path, truth, ["--asinh", "5"], "none", peers)
+        _race(
+            "1,000,000 cytometry events",
+            path,
+            truth,
+            ["--asinh", "5"],
+            peers,
+            ["--autoencoder", "none"],
+        )
 
 
 def single_cells() -> None:
     with tempfile.TemporaryDirectory() as folder:
         truth = write_cells(path := Path(folder, "cells.h5ad"))
-        _race("100,000 cells by 20,670 genes", path, truth, [], "pca", ("Scanpy",))
+        _race("100,000 cells by 20,670 genes", path, truth, [], ("Scanpy",))
 
 
 def cells_in_batches() -> None:
     with tempfile.TemporaryDirectory() as folder:
         truth = write_cells(path := Path(folder, "cells.h5ad"), 200_000, n_batches=8)
         peers = ("Scanpy with Harmony",)
-        _race("200,000 cells in 8 batches", path, truth, ["--batch", "batch"], "pca", peers)
+        _race("200,000 cells in 8 batches", path, truth, ["--batch", "batch"], peers)
 
 
 def write_events(path: Path, n_rows: int = 1_000_000) -> np.ndarray:
@@ -108,11 +115,16 @@ def write_cells(
 
 
 def _race(
-    title: str, path: Path, truth: np.ndarray, flags: list[str], other: str, peers: tuple[str, ...]
+    title: str,
+    path: Path,
+    truth: np.ndarray,
+    flags: list[str],
+    peers: tuple[str, ...],
+    *others: list[str],
 ) -> None:
     row = table(title, "", "Seconds", "Peak GB", "Adjusted Rand")
     out, saved = path.with_name("run"), path.with_name("found.npy")
-    for more in [], ["--autoencoder", other]:
+    for more in [], *others:
         seconds, peak = timed_python(
             "-m", "dnm_spark", "fit", path, *flags, *more, "--out", out, "--overwrite"
         )
