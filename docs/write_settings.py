@@ -10,7 +10,8 @@ HEAD = """# Settings
 
 `dnm fit` and `dnm stage` take these flags. `--config FILE.toml` takes them as keys without the
 dashes, and flags win over the file; it also takes [a preset's name](tables.md#preparation).
-`pipeline.fit` takes them, and `config`, as a dictionary, with `_` for `-`, and [`dnm_spark.ml`](clusters.md#spark-ml) as Params.
+`pipeline.fit` takes them, and `config`, as a dictionary, with `_` for `-`, and
+[`dnm_spark.ml`](clusters.md#spark-ml) as Params.
 
 | Flag | Param | Meaning |
 |---|---|---|

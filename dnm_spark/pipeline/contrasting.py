@@ -1,6 +1,5 @@
 """`dnm contrast`: which clusters and regions of a map differ between two groups of samples."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,14 @@ from dnm_spark.formats.parts import write_file
 from dnm_spark.model.run import Run
 from dnm_spark.pipeline.job import Options, Reading, started
 from dnm_spark.spark.io.inputs import Input
-from dnm_spark.spark.io.table import Selection, SparkTable, select_like
+from dnm_spark.spark.io.table import SparkTable, select_like
 from dnm_spark.spark.stages.abundance import count_by_sample
 from dnm_spark.storage.outputs import CONTRAST
 from dnm_spark.tables.columns import ColumnChoice, find, some_of
 from dnm_spark.tables.passes import count_batches
 
 FALSE_DISCOVERIES = 0.05
+_PARTS = "cluster", "region"
 MOST_REGIONS, ROWS_PER_REGION = 400, 20  # the second is of a typical sample
 
 
@@ -70,56 +70,53 @@ def contrast(
         selection = select_like(job.filtered(read, model.settings), model.preparation, label=sample)
 
         count = int(np.clip(groups.rows.median() // ROWS_PER_REGION, 1, MOST_REGIONS))
-        regions = equal_cells(
-            neurons.hits.to_numpy(), count, neurons.umatrix.to_numpy(), found.lattice
+        hits, heights = neurons.hits.to_numpy(), neurons.umatrix.to_numpy()
+        neurons = neurons.assign(region=equal_cells(hits, count, heights, found.lattice))
+        parts = [neurons[part].to_numpy() for part in _PARTS]
+        counts = count_by_sample(
+            selection, job.adapted(model, selection), list(groups.index), parts
         )
-        parts = {"cluster": neurons.cluster.to_numpy(), "region": regions}
-        model = job.adapted(model, selection)
-        counts = count_by_sample(selection, model, groups.index.tolist(), list(parts.values()))
-        groups = groups.assign(rows=counts[0].sum(axis=1))
-        kept = (groups.rows > 0).to_numpy()
-        first, second = _sides(groups[kept], sample, between)
-
-        summary: dict[str, Any] = {"rows": int(groups.rows.sum())}
-        summary |= {"left_out_rows": n_rows - summary["rows"], "first": first, "second": second}
-        sizes = groups[kept].group.value_counts()
-        summary |= {"first_samples": int(sizes[first]), "second_samples": int(sizes[second])}
-        tests = {}
-        for name, own in zip(parts, counts, strict=True):
-            held = np.flatnonzero(own.any(axis=0))
-            tests[name] = differential_abundance(
-                own[kept][:, held], np.array(groups.group[kept] == second)
-            )
-            tests[name].index = pd.Index(held.astype(np.int32), name=name)
-            tests[name] = tests[name].assign(first=first, second=second)
-            differs = int((tests[name].p_adjusted < FALSE_DISCOVERIES).sum())
-            summary |= {f"{name}s": len(held), f"differing_{name}s": differs}
-
-        places = neurons[["neuron", "map_row", "map_col", "cluster"]].assign(region=regions)
-        largest = places.assign(hits=neurons.hits).groupby(["region", "cluster"]).hits.sum()
-        by_sample = pd.DataFrame(counts[0], groups.set_index("group", append=True).index)
-        tables = {
-            "clusters": tests["cluster"].reset_index(),
-            "regions": tests["region"]
-            .assign(cluster=largest.unstack().idxmax(axis=1))
-            .reset_index(),
-            "map": places.join(tests["region"][["log2_change", "p_adjusted"]], "region"),
-            "samples": by_sample.rename_axis(columns="cluster")
-            .stack()
-            .rename("rows")
-            .reset_index(),
-        }
+        kept = counts[0].any(axis=1)
+        groups, counts = groups[kept], [own[kept] for own in counts]
+        sizes = _sides(groups, sample, between)
+        tables = _tables(neurons, groups, counts, list(sizes.index))
         for name, frame in tables.items():
-            write_file(pa.table(frame), job.work.new / f"{name}.parquet")
-        return summary
+            write_file(pa.table(frame.reset_index()), job.work.new / f"{name}.parquet")
+
+    summary: dict[str, Any] = {"rows": int(counts[0].sum())}
+    summary["left_out_rows"] = n_rows - summary["rows"]
+    for side, (group, size) in zip(("first", "second"), sizes.items(), strict=True):
+        summary |= {side: group, f"{side}_samples": size}
+    for name in "clusters", "regions":
+        differing = int((tables[name].p_adjusted < FALSE_DISCOVERIES).sum())
+        summary |= {name: len(tables[name]), f"differing_{name}": differing}
+    return summary
+
+
+def _tables(
+    neurons: pd.DataFrame, groups: pd.DataFrame, counts: list[np.ndarray], sides: list[str]
+) -> dict[str, pd.DataFrame]:
+    """The output's tables, from each sample's `counts` in each of the `_PARTS`."""
+    tables, in_second = {}, (groups.group == sides[1]).to_numpy()
+    for part, own in zip(_PARTS, counts, strict=True):
+        held = pd.Index(np.flatnonzero(own.any(axis=0)), np.int32, name=part)
+        tests = differential_abundance(own[:, held], in_second).set_axis(held)
+        tables[f"{part}s"] = tests.assign(first=sides[0], second=sides[1])
+    shared = neurons.groupby(["region", "cluster"]).hits.sum()
+    tables["regions"]["cluster"] = shared.unstack().idxmax(axis=1)
+    places = neurons.set_index("neuron")[["map_row", "map_col", *_PARTS]]
+    tables["map"] = places.join(tables["regions"][["log2_change", "p_adjusted"]], "region")
+    by_sample = pd.DataFrame(counts[0], groups.set_index("group", append=True).index)
+    tables["samples"] = by_sample.rename_axis(columns="cluster").stack().to_frame("rows")
+    return tables
 
 
 def _groups(table: SparkTable, sample: str, between: str) -> tuple[pd.DataFrame, int]:
     """The `group` and `rows` of each sample that has a group, and the table's number of rows."""
     if sample == between:
         raise DnmError(f"'{sample}' cannot be both: --between needs several samples in each group.")
-    selection: Selection = table.select(ColumnChoice((), categories={between: ()}, batch=sample))
-    found: Counter = count_batches(selection)
+    selection = table.select(ColumnChoice((), categories={between: ()}, batch=sample))
+    found = count_batches(selection)
     pairs = pd.DataFrame(
         [(*pair, n) for pair, n in found.items()], columns=["sample", "group", "rows"]
     )
@@ -134,8 +131,8 @@ def _groups(table: SparkTable, sample: str, between: str) -> tuple[pd.DataFrame,
     return known, found.total()
 
 
-def _sides(groups: pd.DataFrame, sample: str, between: str) -> list[str]:
-    """The two groups. Refuses other numbers of them, and a group that has only one sample."""
+def _sides(groups: pd.DataFrame, sample: str, between: str) -> pd.Series:
+    """Count the two groups' samples. Refuses other numbers of groups, and one of one sample."""
     sizes = groups.group.value_counts().sort_index()
     if len(sizes) != 2:
         raise DnmError(
@@ -146,4 +143,4 @@ def _sides(groups: pd.DataFrame, sample: str, between: str) -> list[str]:
             f"Group '{sizes.idxmin()}' has one '{sample}'. A contrast needs two samples or more on "
             "each side, or it cannot tell a difference between groups from one between samples."
         )
-    return sizes.index.tolist()
+    return sizes

@@ -1,8 +1,15 @@
 """Matching genes between tables, which may name them by symbol or by Ensembl id."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
+
+from dnm_spark.errors import DnmError, DnmWarning
+from dnm_spark.tables.columns import ColumnChoice, some_of
+
+#: Another table must have these shares of a model's genes, and of a typical row's counts.
+FEWEST_GENES, FEWEST_COUNTS = 0.5, 0.25
 
 _VERSION = re.compile(r"^(ens[a-z]*\d+)\.\d+$")
 _MITOCHONDRIAL = re.compile(r"(?i)mt[-._:]")
@@ -44,5 +51,48 @@ class Genes(NamedTuple):
         return _folded(self.aliases.get(name, ""))
 
 
+def choose_genes(
+    old: ColumnChoice,
+    aliases: Mapping[str, str],
+    shares: Sequence[float],
+    offered: Genes,
+    kind: str,
+    all_needed: bool,
+) -> ColumnChoice:
+    """Find a model's features and counted genes among those `offered`, and say what was matched.
+
+    `shares` are the counted genes' shares of a row's total, where the model has them. Messages
+    call the features `kind`.
+    """
+    found = Genes(dict.fromkeys(old.counted + old.features), aliases).found_in(offered)
+    lacking = [name for name in old.features if name not in found]
+    words = f"{len(old.features) - len(lacking):,} of the model's {len(old.features):,} {kind}"
+    if len(lacking) > (0 if all_needed else (1 - FEWEST_GENES) * len(old.features)):
+        raise DnmError(
+            f"The table has only {words}. It lacks {some_of(lacking, 4)}, and has names such as "
+            f"{some_of(list(offered.names)[-4:])}."
+        )
+    # Tables are often stripped of the genes that no cell expresses.
+    counted = tuple(found[name] for name in old.counted if name in found)
+    share = 1 - sum(x for name, x in zip(old.counted, shares, strict=False) if name not in found)
+    if share < FEWEST_COUNTS if shares else len(counted) < len(old.counted) / 2:
+        raise DnmError(
+            f"The table has {len(counted):,} of the {len(old.counted):,} columns whose counts make "
+            "up a row's total, so its rows would be normalised differently."
+        )
+    renamed = sum(found.get(name, name).casefold() != name.casefold() for name in old.features)
+    if lacking or renamed:
+        words += f", {renamed:,} of them under another name" * bool(renamed)
+        words += f". Those that it lacks count as missing: {some_of(lacking, 4)}" * bool(lacking)
+        warnings.warn(f"The table has {words}.", DnmWarning, stacklevel=1)
+    absent = {name: f"{name} (absent)" for name in lacking}
+    return ColumnChoice(
+        features=tuple(found.get(name) or absent[name] for name in old.features),
+        counted=counted,
+        absent=tuple(absent.values()),
+        counted_share=share * old.counted_share,
+    )
+
+
 def _folded(name: str) -> str:
-    return _VERSION.sub(r"\1", name.strip().casefold())
+    return _VERSION.sub(r"\1", name.strip().casefold().replace(" ", "_"))

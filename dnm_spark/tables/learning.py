@@ -1,20 +1,18 @@
 """Deciding how to prepare a table: its features, missing-value codes, extremes and scaling."""
 
-import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from dnm_spark.errors import DnmError, DnmWarning
+from dnm_spark.errors import DnmError
 from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
 from dnm_spark.som.size import check_memory
 from dnm_spark.som.summary import Summary
 from dnm_spark.tables import passes
 from dnm_spark.tables.alleles import prepare_genotypes
-from dnm_spark.tables.arrays import is_plain
+from dnm_spark.tables.batch_column import learn_batches
 from dnm_spark.tables.categories import spelled_once
 from dnm_spark.tables.codes import KNOWN_CODES
 from dnm_spark.tables.columns import AUTO, ColumnChoice, Finder, choose
@@ -30,7 +28,6 @@ from dnm_spark.tables.scaling import Tallies, centre_and_spread
 from dnm_spark.tables.variability import most_variable
 
 MOST_VARIABLE = 2000
-FEWEST_PER_BATCH = 5  # rows, on average
 
 
 def chosen(table: Table, settings: Settings) -> tuple[ColumnChoice, Derivation]:
@@ -62,7 +59,7 @@ def learn_preparation(
     Also returns their selection, less the columns that turned out to be no features.
     """
     _check(table.select(choice), derivation, settings)
-    batches = _batches(table, choice)
+    batches = learn_batches(table, choice)
     if _are_genotypes(table, choice, settings):
         selection, learned = prepare_genotypes(table, choice, settings.min_maf)
     else:
@@ -146,39 +143,6 @@ def _are_genotypes(table: Table, choice: ColumnChoice, settings: Settings) -> bo
     as_read = not (any(other) or choice.counted or choice.categories or choice.errors)
     only_variants = table.layout.annotations.isdisjoint(choice.features)
     return table.layout.kind == GENOTYPES and as_read and only_variants
-
-
-def _batches(table: Table, choice: ColumnChoice) -> dict[str, int]:
-    """Count each batch's rows, and warn if the batches are the classes under other names."""
-    if not choice.batch:
-        return {}
-    if choice.batch in table.layout.elements or not is_plain(
-        table.layout.schema.field(choice.batch).type
-    ):
-        raise DnmError(
-            f"Column '{choice.batch}' is a feature or holds arrays, so it cannot be the batch."
-        )
-    classes: dict = {choice.label: ()} if choice.label else {}
-    found = passes.count_batches(
-        table.select(ColumnChoice((), categories=classes, batch=choice.batch))
-    )
-    rows = Counter[str]()
-    for (name, _), count in found.items():
-        rows[name] += count
-    if len(rows) > 1 and rows.total() < FEWEST_PER_BATCH * len(rows):
-        raise DnmError(
-            f"Column '{choice.batch}' has {len(rows):,} values in {rows.total():,} rows, too few "
-            "rows each to tell how batches differ."
-        )
-    pairs = [pair for pair in found if pair[1] is not None]
-    if len({label for _, label in pairs}) > 1 and len(dict(pairs)) == len(pairs):
-        warnings.warn(
-            f"Each '{choice.batch}' has only one '{choice.label}', so the batch is the same thing "
-            "as the label: taking out the one takes out the other.",
-            DnmWarning,
-            stacklevel=2,
-        )
-    return dict(sorted(rows.items()))
 
 
 def decided(settings: Settings, preparation: Preparation) -> Settings:

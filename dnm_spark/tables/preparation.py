@@ -3,31 +3,27 @@
 In order: codes become missing values, features are derived, extremes drawn in, and all is scaled.
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from dnm_spark.analysis.moments import Moments
-from dnm_spark.errors import DnmError, DnmWarning
+from dnm_spark.errors import DnmError
 from dnm_spark.som.checks import checked_rows, checked_weights
 from dnm_spark.som.rows import Rows
-from dnm_spark.tables.columns import ColumnChoice, Finder, check_numeric, some_of
+from dnm_spark.tables.columns import ColumnChoice, Finder, check_numeric
 from dnm_spark.tables.counts import COUNTS_PER_ROW, CountScale, looks_like_counts
 from dnm_spark.tables.derivation import Derivation
 from dnm_spark.tables.extraction import Extractor
 from dnm_spark.tables.extremes import Extremes
-from dnm_spark.tables.genes import Genes
+from dnm_spark.tables.genes import Genes, choose_genes
 from dnm_spark.tables.photometry import check_same_bands
 from dnm_spark.tables.scaling import Tallies
 
 #: The `scale` of genotypes.
 BY_FREQUENCY = "allele frequency"
-#: Another table must have this share of the mapped genes or variants, and of the counts.
-FEWEST_SHARED = 0.5, 0.25
 
 
 def split(matrix: np.ndarray, features: list[str], has_errors: bool, weight: str | None) -> Rows:
@@ -257,8 +253,18 @@ class Preparation:
         def carried(name: str | None) -> str | None:
             return finder.find(name) if name and (training or finder.has(name)) else None
 
-        new = ColumnChoice(
-            **self._genes_in(Genes(columns, aliases or {}), finder, training),
+        are_genes = old.counted or self.are_genotypes or self.aliases or self.logged
+        if are_genes and not any(self.widths[name] for name in old.features):
+            kind, offered = (
+                "variants" if self.are_genotypes else "genes",
+                Genes(columns, aliases or {}),
+            )
+            genes = choose_genes(old, self.aliases, self.shares, offered, kind, all_needed=training)
+        else:
+            features, counted = (tuple(map(finder.find, x)) for x in (old.features, old.counted))
+            genes = ColumnChoice(features, counted=counted)
+        new = replace(
+            genes,
             errors=tuple(map(finder.find, old.errors)),
             weight=carried(old.weight) if training else None,
             id=carried(old.id),
@@ -270,50 +276,6 @@ class Preparation:
         )
         check_same_bands(old.features[: self.derivation.n_bands], new.features)
         return check_numeric(new, columns)
-
-    def _genes_in(self, offered: Genes, finder: Finder, training: bool) -> dict[str, Any]:
-        """The fields of a `ColumnChoice` that name the features and the counted genes."""
-        old = self.choice
-        are_genes = old.counted or self.are_genotypes or self.aliases or self.logged
-        if not are_genes or any(self.widths[name] for name in old.features):
-            return {
-                part: tuple(map(finder.find, vars(old)[part])) for part in ("features", "counted")
-            }
-        found = Genes(dict.fromkeys(old.counted + old.features), self.aliases).found_in(offered)
-        lacking = [name for name in old.features if name not in found]
-        kind = "variants" if self.are_genotypes else "genes"
-        if len(lacking) > (0 if training else (1 - FEWEST_SHARED[0]) * len(old.features)):
-            raise DnmError(
-                f"The table has only {len(old.features) - len(lacking):,} of the model's "
-                f"{len(old.features):,} {kind}. It lacks "
-                f"{some_of(lacking, 4)}, and has names such as {some_of(list(offered.names)[-4:])}."
-            )
-        # Tables are often stripped of the genes that no cell expresses.
-        has = np.array([name in found for name in old.counted], bool)
-        share = 1 - float(np.sum(self.shares, where=~has)) if self.shares else 1.0
-        if share < FEWEST_SHARED[1] if self.shares else has.sum() < len(has) / 2:
-            raise DnmError(
-                f"The table has {has.sum():,} of the {len(has):,} columns whose counts make up a "
-                "row's total, so its rows would be normalised differently."
-            )
-        renamed = sum(found.get(name, name).casefold() != name.casefold() for name in old.features)
-        if lacking or renamed:
-            warnings.warn(
-                f"The table has {len(old.features) - len(lacking):,} of the model's "
-                f"{len(old.features):,} {kind}"
-                + f", {renamed:,} of them under another name" * bool(renamed)
-                + f". Those that it lacks count as missing: {some_of(lacking, 4)}" * bool(lacking)
-                + ".",
-                DnmWarning,
-                stacklevel=1,
-            )
-        absent = {name: f"{name} (absent)" for name in lacking}
-        return {
-            "features": tuple(found.get(name) or absent[name] for name in old.features),
-            "counted": tuple(found[name] for name in old.counted if name in found),
-            "absent": tuple(absent.values()),
-            "counted_share": share * old.counted_share,
-        }
 
     def check_widths(self, extractor: Extractor) -> None:
         """Refuse a table whose arrays differ in length from those of the training table."""

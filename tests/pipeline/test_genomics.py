@@ -6,12 +6,16 @@ import anndata
 import flowio
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from dnm_spark import Run, pipeline
 from dnm_spark.cli import dnm
 from dnm_spark.errors import DnmError, DnmWarning
+from dnm_spark.spark.io.inputs import find_source
+from dnm_spark.spark.io.table import select_like
+from dnm_spark.tables.names import FILTERED
 from tests.cells import dosages, experiment, write_genotypes
 
 QUIET = pipeline.Options(overwrite=True, quiet=True)
@@ -149,6 +153,14 @@ def test_filtered_rows_stay_with_their_reason_and_do_not_train(folder, tmp_path)
     np.testing.assert_array_equal(
         anndata.read_h5ad(tmp_path / "out.h5ad").obs.dnm_cluster.notna(), kept
     )
+
+
+def test_a_batch_of_rows_that_are_all_filtered(linear, folder, spark, tmp_path):
+    model, source = Run(linear).model, find_source(spark, folder / "cells.h5ad", {}, tmp_path)
+    selection = select_like(source.table(tmp_path), model.preparation)
+    rows = selection.values.collect().to_batches()[0][:3]
+    encoded = model.encode(rows.append_column(FILTERED, pa.array(["no"] * 3)), selection.extractor)
+    assert np.isnan(encoded.rows.values).sum() == 3 * model.n_latent
 
 
 def test_where_on_a_text_file_knows_its_codes(spark, blobs, tmp_path):
