@@ -12,7 +12,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.som.rows import Rows
 
 MOST_EXACT = 2500  # features, whose whole covariance matrix takes one pass
-_SPARE_DIRECTIONS = 20
+_SPARE_DIRECTIONS = 10
 _PASSES, _VALUES_FOR_PASSES = (4, 20), 2e9  # the fewest and the most; in between, by the values
 _SETTLED = 1e-3  # the gain in variance, from one pass to the next, at which they end
 
@@ -27,7 +27,7 @@ class Scatter(NamedTuple):
     @staticmethod
     def of(parts: Iterable[Rows], mean: np.ndarray, directions: np.ndarray | None) -> "Scatter":
         """Add up these rows, which are overwritten. A missing value counts as the mean."""
-        product = np.zeros((len(mean), len(mean) if directions is None else directions.shape[1]))
+        product = np.zeros((len(mean),) * 2) if directions is None else np.zeros_like(directions)
         squares = weight = 0.0
         for rows in parts:
             values = np.subtract(rows.values, mean, out=rows.values)
@@ -70,7 +70,7 @@ def principal_components(
         explained = 0.0
         for _ in range(int(np.clip(_VALUES_FOR_PASSES / (n_rows * n_features), *_PASSES))):
             scatter, before = one_pass(axes), explained
-            axes, variances, _ = linalg.svd(scatter.product.astype(np.float32), False)
+            axes, variances, _ = linalg.svd(scatter.product, False, overwrite_a=True)
             if (explained := variances[:count].sum()) <= before * (1 + _SETTLED):
                 break
     axes = axes[:, :count] * np.sign(axes[np.abs(axes[:, :count]).argmax(axis=0), range(count)])

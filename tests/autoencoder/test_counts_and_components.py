@@ -7,6 +7,8 @@ from scipy import sparse, stats
 from dnm_spark.autoencoder import components
 from dnm_spark.autoencoder.components import Scatter, principal_components
 from dnm_spark.autoencoder.counts import INVERSE_DISPERSION, deviances
+from dnm_spark.autoencoder.stopping import Stopping
+from dnm_spark.settings import Settings
 from dnm_spark.som.rows import Rows
 from dnm_spark.tables.counts import CountScale
 from dnm_spark.tables.variability import GeneSums, most_variable
@@ -61,3 +63,10 @@ def test_variable_genes_are_those_above_the_trend_within_batches(rng):
     np.testing.assert_allclose(sums.within_batches, within, atol=1e-9)
     assert most_variable(sums, 10, are_counts=True).tolist() == list(range(10))
     assert min(most_variable(sums, 10, are_counts=False)) >= 10
+
+
+@pytest.mark.parametrize("compresses", [False, True])
+def test_only_the_identity_is_done_at_a_low_loss(compresses):
+    stopping = Stopping(Settings(), 100, compresses)
+    stopping.record(5e-4)
+    assert stopping.finished != compresses

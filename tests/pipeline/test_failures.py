@@ -273,7 +273,7 @@ def test_the_results_stage_gives_a_run_of_format_1_the_new_outlier_score(spark, 
     copy_of_format_1(run := tmp_path / "run")
     metrics = pipeline.run_stage("results", None, run, {}, Options(overwrite=True))
     assert all(row["odd_features"] for row in metrics["top_outliers"])
-    assert json.loads((run / "model" / "model.json").read_text())["format"] == 2
+    assert json.loads((run / "model" / "model.json").read_text())["format"] == 3
 
 
 @pytest.fixture

@@ -212,7 +212,7 @@ def test_the_report_is_drawn_again_and_keeps_names_as_text(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("file", "text", "message"),
-    [("model.json", '{"format": 3}', "has format 3"), ("map.npz", "PK\3\4", "is damaged")],
+    [("model.json", '{"format": 99}', "has format 99"), ("map.npz", "PK\3\4", "is damaged")],
 )
 def test_a_newer_or_damaged_model_is_refused(run, tmp_path, file, text, message):
     shutil.copytree(run / "model", tmp_path / "model")

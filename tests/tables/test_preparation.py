@@ -165,6 +165,7 @@ def test_a_rare_category_weighs_no_more_than_a_common_one(learn):
 @pytest.mark.parametrize("stored", ["sparse", "columns"])
 def test_counts_and_the_most_variable_genes(learn, rng, tmp_path, stored):
     counts = rng.poisson(rng.gamma(0.5, 1, 40) * rng.uniform(1, 9, (300, 1))).astype(np.float32)
+    counts[:, 5:15] = rng.poisson(20 * (rng.random((300, 1)) < 0.3), (300, 10))
     counts[7] = 0
     frame = pd.DataFrame(counts, list(map(str, range(300)))).add_prefix("gene")
     if stored == "sparse":
@@ -174,7 +175,7 @@ def test_counts_and_the_most_variable_genes(learn, rng, tmp_path, stored):
     else:
         preparation = learn(frame, counts=True, most_variable=10, scale="none")
     logs = np.log1p(frame.div(frame.sum(axis=1), axis=0) * 1e4)
-    assert preparation.features == [n for n in frame if n in logs.var().nlargest(10)]
+    assert preparation.features == [f"gene{n}" for n in range(5, 15)]
     np.testing.assert_allclose(replay(preparation, frame).values, logs[preparation.features], 1e-5)
     with pytest.raises(DnmError, match="'gene3' has negative values"):
         replay(preparation, frame.assign(gene3=-1))
