@@ -164,8 +164,8 @@ def test_a_rare_category_weighs_no_more_than_a_common_one(learn):
 
 @pytest.mark.parametrize("stored", ["sparse", "columns"])
 def test_counts_and_the_most_variable_genes(learn, rng, tmp_path, stored):
-    counts = rng.poisson(rng.gamma(0.5, 1, 40) * rng.uniform(1, 9, (300, 1))).astype(np.float32)
-    counts[:, 5:15] = rng.poisson(20 * (rng.random((300, 1)) < 0.3), (300, 10))
+    counts = rng.poisson(rng.gamma(0.5, 1, 400) * rng.uniform(3, 9, (300, 1))).astype(np.float32)
+    counts[:, 5:15] = rng.poisson(90 * (rng.random((300, 1)) < 0.3), (300, 10))
     counts[7] = 0
     frame = pd.DataFrame(counts, list(map(str, range(300)))).add_prefix("gene")
     if stored == "sparse":
