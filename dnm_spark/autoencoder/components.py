@@ -12,7 +12,7 @@ from dnm_spark.errors import DnmError
 from dnm_spark.som.rows import Rows
 
 MOST_EXACT = 2500  # features, whose whole covariance matrix takes one pass
-_SPARE_DIRECTIONS = 10
+_SPARE_DIRECTIONS = 20
 _PASSES, _VALUES_FOR_PASSES = (4, 20), 2e9  # the fewest and the most; in between, by the values
 _SETTLED = 1e-3  # the gain in variance, from one pass to the next, at which they end
 
