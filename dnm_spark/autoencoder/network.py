@@ -37,6 +37,11 @@ class Layer(NamedTuple):
         x += self.bias
         return _ACTIVATIONS[self.activation](x).reshape(len(x), math.prod(x.shape[1:]))
 
+    @property
+    def patch_values(self) -> int:
+        """How many values a convolution gathers for one row."""
+        return math.prod([*(self.grid or ()), *self.upsample, *self.kernel.shape[:-1]])
+
     def _convolved(self, x: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
         x = x.reshape(len(x), *grid, self.kernel.shape[2])
         x = x.repeat(self.upsample[0], 1).repeat(self.upsample[1], 2)
@@ -147,7 +152,8 @@ def forward(layers: Sequence[Layer], values: np.ndarray) -> np.ndarray:
     # In float64, so that a row's float32 result does not depend on the rows batched with it.
     wide = [layer._replace(kernel=layer.kernel.astype(np.float64)) for layer in layers]
     size = max(_CHUNK_VALUES // max(max(layer.kernel.shape) for layer in layers), 128)
-    size = 8 if any(layer.grid for layer in layers) else size
+    if patches := [layer.patch_values for layer in layers if layer.grid]:
+        size = max(_CHUNK_VALUES // max(patches), 8)
     parts = []
     for start in range(0, max(len(values), 1), size):
         x = values[start : start + size].astype(np.float64)

@@ -37,6 +37,7 @@ class Sheet:
 
     @staticmethod
     def read(name: str) -> "Sheet":
+        paths.check_no_secret(name)  # the model's settings will hold it
         if not paths.located(name).exists():
             raise DnmError(f"The annotations {name} do not exist.")
         files = Files.at(paths.located(name), ReadSettings())

@@ -125,12 +125,9 @@ def _one_each(target: Path, files: Files) -> list[Path]:
 def _with_sheet(files: Files, model: Model | None) -> tuple[Files, Sheet | None]:
     """The annotations that were asked for, or else those that the model's batches came from."""
     name = files.settings.annotations
-    if not name and model and model.settings.batch and model.settings.annotations:
-        name = (
-            model.settings.annotations
-            if paths.located(model.settings.annotations).exists()
-            else None
-        )
+    own = model and model.settings.batch and model.settings.annotations
+    if not name and own and paths.located(own).exists():
+        name = own
     sheet, files = Sheet.read(name).for_input(files) if name else (None, files)
     return files, sheet
 

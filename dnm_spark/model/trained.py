@@ -159,16 +159,12 @@ class Model:
             latent = self.network.encode(rows.values, _IMPUTING_ROUNDS * bool(choice.absent))
             residuals = rows.values - self.network.decode(latent)
             unexplained, worst = self.network.unexplained(residuals)
-            known = self.preparation.known_share(rows.values)
-            encoded = Encoded(
-                rows._replace(values=latent),
-                unexplained,
-                extras,
-                known,
-                worst,
-                batches,
-                None,
-                residuals,
+            encoded = encoded._replace(
+                rows=rows._replace(values=latent),
+                unexplained=unexplained,
+                known=self.preparation.known_share(rows.values),
+                worst=worst,
+                residuals=residuals,
             )
         if not self.correction:
             return encoded

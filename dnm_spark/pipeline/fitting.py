@@ -170,8 +170,6 @@ def _changed(model: Model, values: Mapping[str, Any], stage: str) -> Settings:
             raise DnmError(
                 f"The run was made with {name} = {was!r}, so it cannot go on with {now!r}."
             )
-    return (
-        decided(settings, model.preparation)
-        if stage == "autoencoder"
-        else settings.changed({"autoencoder": model.settings.autoencoder})
-    )
+    if stage == "autoencoder":
+        return decided(settings, model.preparation)
+    return settings.changed({"autoencoder": model.settings.autoencoder})

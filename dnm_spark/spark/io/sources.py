@@ -45,10 +45,8 @@ class InputSource(ABC):
 
     def annotate(self, sheet: Sheet) -> None:
         """Have `table` join this sheet's columns to the rows."""
-        self.sheet, self.fingerprint = (
-            sheet,
-            self.fingerprint and self.fingerprint + sheet.fingerprint,
-        )
+        self.sheet = sheet
+        self.fingerprint = self.fingerprint and self.fingerprint + sheet.fingerprint
 
     @abstractmethod
     def copy(self, folder: Path, request: Request = WHOLE_TABLE) -> int:
