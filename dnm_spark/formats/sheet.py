@@ -100,13 +100,12 @@ class Sheet:
 
     def values(self, column: str, keys: pa.Array) -> pa.Array:
         """The sheet's `column` for each of a table's `keys`; null where it has no such row."""
-        places = self.places(keys)
-        return self.rows[column].chunk(0).take(pa.array(places, mask=places < 0))
+        return self._at(column, self.places(keys))
 
     def beside(self, table: pa.Table) -> pa.Table:
         """Some of a table's rows, with the sheet's columns."""
-        keys = table[self.key_column].combine_chunks()
-        added = [self.values(name, keys) for name in self.rows.column_names]
+        places = self.places(table[self.key_column].combine_chunks())
+        added = [self._at(name, places) for name in self.rows.column_names]
         return pa.table(table.columns + added, self.added_to(table.schema))
 
     def places(self, keys: pa.Array) -> np.ndarray:
@@ -125,6 +124,9 @@ class Sheet:
             )
         if n_unmatched:
             self._warn(f"{n_unmatched:,} of {n_rows:,} rows {words}")
+
+    def _at(self, column: str, places: np.ndarray) -> pa.Array:
+        return self.rows[column].chunk(0).take(pa.array(places, mask=places < 0))
 
     @cached_property
     def _index(self) -> tuple[pd.Index, np.ndarray]:

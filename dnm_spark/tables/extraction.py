@@ -116,8 +116,9 @@ class Extractor:
         return sparse.csr_array((scaled, values.indices, values.indptr), values.shape), totals
 
     def raw_counts(self, batch: pa.RecordBatch) -> Matrix:
-        """The counts that make up each row's total."""
-        return self._block(batch, self.choice.counted)
+        """The counts that make up each row's total. A missing one is 0."""
+        counts = self._block(batch, self.choice.counted)
+        return counts if sparse.issparse(counts) else np.nan_to_num(counts)
 
     def batch_names(self, batch: pa.RecordBatch) -> pa.Array:
         """Each row's batch as text, which is empty if it has none."""

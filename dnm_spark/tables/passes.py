@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
 from dnm_spark.analysis.moments import Moments
 from dnm_spark.errors import DnmError
@@ -130,9 +129,7 @@ def gene_sums(selection: ChosenColumns, batches: Sequence[str]) -> GeneSums:
         numbers = pc.index_in(extractor.batch_names(batch), known).fill_null(0).to_numpy()
         shares = np.zeros(0)
         if totals is not None:
-            counts = extractor.raw_counts(batch)
-            counts = counts if sparse.issparse(counts) else np.nan_to_num(counts)
-            shares = (1 / np.where(totals > 0, totals, 1)) @ counts
+            shares = (1 / np.where(totals > 0, totals, 1)) @ extractor.raw_counts(batch)
         return GeneSums.of(values, numbers, shares)
 
     return _measured(selection, measure, _added)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from dnm_spark.errors import DnmError
 from dnm_spark.formats.parquet import ParquetFiles
@@ -84,7 +83,6 @@ def _with_measures(selection: Selection, genes: Genes, names: Sequence[str], n_o
         columns = [batch[field.name] for field in own]
         if names:
             counts = extractor.raw_counts(batch)
-            counts = counts if sparse.issparse(counts) else np.nan_to_num(counts)
             totals = counts.sum(axis=1)
             share = counts @ is_mito / np.where(totals > 0, totals, 1) if is_mito.any() else None
             found = dict(zip(CELL_MEASURES, (totals, (counts > 0).sum(axis=1), share), strict=True))
