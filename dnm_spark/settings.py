@@ -36,7 +36,7 @@ AUTOENCODERS = get_args(AutoencoderKind)[1:-1]
 
 _FIRST_STEPS = "colours", "asinh", "counts", "genotypes", "image"
 
-PRESETS = Path(__file__).with_name("presets")
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
 
 
 def listed(value: Any) -> Any:
@@ -386,11 +386,10 @@ def with_config(values: Mapping[str, Any]) -> dict[str, Any]:
     values = dict(values)
     if (name := values.pop("config", None)) is None:
         return values
-    presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
-    path = presets.get(str(name).casefold().replace("-", "_")) if not Path(name).is_file() else None
+    path = PRESETS.get(str(name).casefold().replace("-", "_")) if not Path(name).is_file() else None
     try:
         read = tomllib.loads((path or Path(name)).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        hint = f" The presets are {', '.join(presets)}." if isinstance(error, OSError) else ""
+        hint = f" The presets are {', '.join(PRESETS)}." if isinstance(error, OSError) else ""
         raise DnmError(f"Cannot read the settings in {name}: {error}.{hint}") from None
     return {key.replace("-", "_"): value for key, value in read.items()} | values

@@ -46,7 +46,7 @@ def reading_options(command: Command) -> Command:
 def setting_options(command: Command) -> Command:
     """Add a flag for every setting, and --config."""
     command = _flags(Settings, command)
-    presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.toml")))
+    presets = ", ".join(PRESETS)
     words = f"A preset ({presets}), or a TOML file whose keys are these flags' names. Flags win."
     return click.option("--config", metavar="PRESET|FILE", help=words)(command)
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from dnm_spark.errors import DnmError
@@ -125,6 +126,10 @@ class Extractor:
         if not self.choice.batch:
             return pa.repeat(WHOLE_TABLE, len(batch))
         return without_missing_marks(self.text(batch, self.choice.batch)).fill_null("")
+
+    def batch_numbers(self, batch: pa.RecordBatch, known: pa.Array) -> np.ndarray:
+        """The place of each row's batch among those `known`, or else 0."""
+        return pc.index_in(self.batch_names(batch), known).fill_null(0).to_numpy()
 
     def text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         """Read a column as trimmed text."""

@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dnm_spark.analysis.moments import Moments
 from dnm_spark.errors import DnmError
@@ -126,7 +125,7 @@ def gene_sums(selection: ChosenColumns, batches: Sequence[str]) -> GeneSums:
 
     def measure(batch: pa.RecordBatch) -> GeneSums:
         values, totals = extractor.compact(batch)
-        numbers = pc.index_in(extractor.batch_names(batch), known).fill_null(0).to_numpy()
+        numbers = extractor.batch_numbers(batch, known)
         shares = np.zeros(0)
         if totals is not None:
             shares = (1 / np.where(totals > 0, totals, 1)) @ extractor.raw_counts(batch)

@@ -11,7 +11,6 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 
 from dnm_spark.autoencoder.network import Trained
@@ -157,7 +156,7 @@ def _blocks(
         matrix, totals = extractor.with_totals(batch)
         more = [totals] if extras.counts and totals is not None else []
         if extras.n_batches:
-            more.append(pc.index_in(extractor.batch_names(batch), names).fill_null(0).to_numpy())
+            more.append(extractor.batch_numbers(batch, names))
         block = as_block(preparation(matrix, weight), preparation.mean_weight, more)
         block = block.take(random.permutation(len(block)), axis=0)
         for part in np.array_split(block, _BLOCKS_PER_RANK * settings.workers):
